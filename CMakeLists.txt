@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.25)
+
+# The default is what a release covers. scripts/build passes a single architecture.
+set(CMAKE_CUDA_ARCHITECTURES "80-real;90-real;100" CACHE STRING "GPU architectures to build for")
+set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type")
+
+project(unjam VERSION 0.1.0 LANGUAGES C CXX CUDA)
+
+option(UNJAM_BUILD_TESTS "Build the tests, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(UNJAM_WERROR "Treat warnings as errors" OFF)
+set(UNJAM_SANITIZE "" CACHE STRING "Sanitizers for host code: address,undefined or thread")
+
+find_package(CUDAToolkit 13.0 REQUIRED)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+
+include(GNUInstallDirs)
+include(cmake/options.cmake)
+
+add_subdirectory(transport)
+add_subdirectory(collectives)
+add_subdirectory(daemon_kernel)
+add_subdirectory(host_api)
+
+if(UNJAM_BUILD_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+  foreach(folder tests stress examples bench)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+      add_subdirectory(${folder})
+    endif()
+  endforeach()
+endif()
+
+include(cmake/install.cmake)

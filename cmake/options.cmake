@@ -1,0 +1,42 @@
+# Compiler options that every target of the project shares.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+
+find_path(UNJAM_CCCL_INCLUDE_DIR cuda/atomic HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl
+          REQUIRED)
+
+# Link it privately: it brings the source tree's includes, CUDA's and the warnings.
+add_library(unjam_options INTERFACE)
+target_include_directories(unjam_options INTERFACE ${PROJECT_SOURCE_DIR}
+                                                   ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(unjam_options SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS}
+                                                          ${UNJAM_CCCL_INCLUDE_DIR})
+# No fused multiply-add: the GPU and the CPU must round alike.
+target_compile_options(
+  unjam_options
+  INTERFACE "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-ffp-contract=off>"
+            "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-fmad=false;-Xcompiler=-Wall>")
+target_link_libraries(unjam_options INTERFACE Threads::Threads)
+
+if(UNJAM_WERROR)
+  target_compile_options(unjam_options INTERFACE "$<$<COMPILE_LANGUAGE:C,CXX>:-Werror>"
+                                                 "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>")
+endif()
+
+if(UNJAM_SANITIZE)
+  set(flags -fsanitize=${UNJAM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1)
+  target_compile_options(unjam_options INTERFACE "$<$<COMPILE_LANGUAGE:C,CXX>:${flags}>")
+  target_link_options(unjam_options INTERFACE -fsanitize=${UNJAM_SANITIZE})
+endif()

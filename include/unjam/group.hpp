@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "unjam/call.hpp"
+#include "unjam/export.h"
+#include "unjam/status.hpp"
+#include "unjam/work.hpp"
+
+namespace unjam {
+
+namespace core {
+struct GroupHandle;
+}
+
+/// An ordered set of ranks that make calls together. Copies refer to the same group, and any thread
+/// may use them. Its memory goes back once every member has dropped it and its calls have finished.
+///
+/// Untagged collectives match in the order that each rank makes them on the group; so do the
+/// untagged sends and receives from one rank to another. Nothing else needs an agreed order.
+class UNJAM_API Group {
+ public:
+  [[nodiscard]] int rank() const noexcept;
+  [[nodiscard]] int size() const noexcept;
+  /// The context's rank of each member.
+  [[nodiscard]] std::span<const int> ranks() const noexcept;
+
+  /// Starts a call whose buffers are ready now. Never waits for a peer.
+  Result<Work> start(const Call& call) const;
+
+  /// Starts a call whose buffers are ready once the work queued on `stream` so far is done. Never
+  /// waits for a peer, and does not hold up the stream.
+  Result<Work> start(const Call& call, Stream stream) const;
+
+  /// Queues a call on `stream`, as NCCL does: later work there sees its result, and a later failure
+  /// shows in status(). On the CPU back end, and under CUDA_LAUNCH_BLOCKING=1, it blocks this
+  /// thread until the call has finished.
+  Status run(const Call& call, Stream stream = nullptr) const;
+
+  /// Makes a group of the members that pass the same `color`, ordered by `key` and then by rank. A
+  /// negative color joins none. Blocks until every member has called it.
+  Result<std::optional<Group>> split(int color, int key) const;
+
+  /// The error that ended this group, or success.
+  Status status() const;
+
+  /// Ends the group on every member: pending and later calls fail with kAborted. Returns at once.
+  /// Other groups are not touched.
+  void abort(std::string_view reason = {}) const;
+
+ private:
+  friend struct core::Access;
+  explicit Group(std::shared_ptr<core::GroupHandle> handle) : handle_(std::move(handle)) {}
+
+  std::shared_ptr<core::GroupHandle> handle_;
+};
+
+}  // namespace unjam

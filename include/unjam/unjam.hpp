@@ -1,0 +1,11 @@
+#pragma once
+
+// The whole C++ API.
+
+#include "unjam/batch.hpp"
+#include "unjam/call.hpp"
+#include "unjam/context.hpp"
+#include "unjam/group.hpp"
+#include "unjam/status.hpp"
+#include "unjam/types.hpp"
+#include "unjam/work.hpp"

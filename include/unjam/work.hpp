@@ -1,0 +1,47 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+
+#include "unjam/export.h"
+#include "unjam/status.hpp"
+#include "unjam/types.hpp"
+
+namespace unjam {
+
+namespace core {
+struct Access;
+struct WorkState;
+}  // namespace core
+
+/// An async call or batch. Copies refer to the same work, any thread may use them, and dropping
+/// them cancels nothing. Only these functions tell that it has finished: a stream or device sync
+/// does not. Work that was started during CUDA graph capture allows stream_wait() alone.
+class UNJAM_API Work {
+ public:
+  /// Whether it has finished, well or badly. Never blocks.
+  [[nodiscard]] bool test() const;
+
+  /// Blocks this thread until it has finished, and returns how. The buffers are then free.
+  Status wait() const;
+
+  /// Blocks for at most `limit`, and returns test(). The work goes on either way.
+  [[nodiscard]] bool wait_for(std::chrono::nanoseconds limit) const;
+
+  /// Makes later work on `stream` wait for it. A later failure shows in wait() and Group::status().
+  /// On the CPU back end, and under CUDA_LAUNCH_BLOCKING=1, this is wait().
+  Status stream_wait(Stream stream) const;
+
+  /// Runs `callback` once, on a thread of the context, after the work has finished. Callbacks run
+  /// one at a time. They may call CUDA and Unjam, and must not throw.
+  Status on_done(std::function<void(const Status&)> callback) const;
+
+ private:
+  friend struct core::Access;
+  explicit Work(std::shared_ptr<core::WorkState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<core::WorkState> state_;
+};
+
+}  // namespace unjam
