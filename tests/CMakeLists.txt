@@ -1,0 +1,34 @@
+# Builds a black-box test program from its sources. Each suite that they declare (see
+# support/backend.hpp) becomes one ctest test for each back end, labelled cpu or cuda. One for each
+# case would be slow: a CUDA process takes a second to start.
+function(unjam_add_suites target)
+  add_executable(${target} ${ARGN})
+  target_link_libraries(${target} PRIVATE unjam_test_support unjam_options)
+  # Test bodies gain nothing from optimisation, which would double the time to build them.
+  target_compile_options(${target} PRIVATE -O0)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+
+  foreach(source IN LISTS ARGN)
+    file(READ ${source} text)
+    string(REGEX MATCHALL "\nSUITE_ON_[A-Z_]+\\([A-Za-z0-9]+\\)" declarations "${text}")
+    foreach(declaration IN LISTS declarations)
+      string(REGEX MATCH "SUITE_ON_(.+)\\((.+)\\)" ignored "${declaration}")
+      set(suite ${CMAKE_MATCH_2})
+      string(TOLOWER ${CMAKE_MATCH_1} backends)
+      string(REPLACE "_and_" ";" backends ${backends})
+      foreach(backend IN LISTS backends)
+        set(name ${suite}.${backend})
+        add_test(NAME ${name} COMMAND ${target} --gtest_filter=${suite}.*/${backend})
+        # One suite's ranks already fill the back end, so no two run on it at once.
+        set_tests_properties(${name} PROPERTIES LABELS ${backend} RESOURCE_LOCK ${backend}
+                                                SKIP_RETURN_CODE 77)
+      endforeach()
+    endforeach()
+  endforeach()
+endfunction()
+
+file(GLOB lists CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*/CMakeLists.txt)
+foreach(list IN LISTS lists)
+  get_filename_component(folder ${list} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()

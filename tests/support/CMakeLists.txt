@@ -1,0 +1,21 @@
+# The harness of the black-box suites, with their main().
+add_library(
+  unjam_test_support STATIC
+  board.cpp
+  buffer.cpp
+  deadline.cpp
+  device_stream.cpp
+  gpu.cpp
+  job.cpp
+  kernels.cu
+  main.cpp
+  processes.cpp
+  rank.cpp
+  reference.cpp
+  shape.cpp
+  steps.cpp
+  trial.cpp)
+target_link_libraries(
+  unjam_test_support
+  PUBLIC unjam::unjam GTest::gtest fmt::fmt
+  PRIVATE unjam_options CUDA::cudart_static)

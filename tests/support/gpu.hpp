@@ -1,0 +1,38 @@
+#pragma once
+
+// All that the tests ask of CUDA. Each function throws if CUDA refuses.
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include "unjam/types.hpp"
+
+namespace unjam::test::gpu {
+
+/// Makes `device` this thread's GPU and loads the kernels behind delay() and copy(). Loading waits
+/// for resident kernels, so it comes before any rank joins.
+void prepare(int device);
+
+/// A non-blocking stream.
+std::shared_ptr<CUstream_st> make_stream();
+void sync(Stream stream);
+void delay(Stream stream, std::chrono::nanoseconds time);
+void copy(Stream stream, std::byte* to, const std::byte* from, std::size_t bytes);
+
+/// Waits for `stream`, copies between host and GPU, and waits again.
+void transfer(Stream stream, void* to, const void* from, std::size_t bytes);
+
+/// Captures what `enqueue` puts on `stream`, and returns a function that launches it as a graph.
+std::function<void(Stream)> capture(Stream stream, const std::function<void()>& enqueue);
+
+// These three wait for every resident kernel of the process.
+
+/// Memory from cudaMalloc; dropping it calls cudaFree.
+std::shared_ptr<void> allocate(std::size_t bytes);
+void sync_device();
+/// Launches a kernel that this process has not loaded yet.
+void launch_new_kernel(Stream stream);
+
+}  // namespace unjam::test::gpu

@@ -1,0 +1,99 @@
+#include "tests/support/job.hpp"
+
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <exception>
+#include <thread>
+#include <vector>
+
+#include "tests/support/board.hpp"
+#include "tests/support/processes.hpp"
+#include "tests/support/rank.hpp"
+#include "tests/support/steps.hpp"
+
+namespace unjam::test {
+namespace {
+
+using Body = std::function<void(Rank&)>;
+
+std::string describe(const Job& job, int index) {
+  std::string text = fmt::format("rank {} of {}", index, job.ranks);
+  for (const auto& [name, value] : job.settings) text += fmt::format(", {}={}", name, value);
+  return text;
+}
+
+// Returns whether `action` ended without an exception.
+bool attempt(Board& board, const std::function<void()>& action) {
+  try {
+    action();
+    return true;
+  } catch (const JobAbandoned&) {
+    return false;  // The rank that failed reports why.
+  } catch (const std::exception& error) {
+    ADD_FAILURE() << error.what();
+    board.abandon();
+    return false;
+  }
+}
+
+void run_rank(const Job& job, int index, Board& board, const Body& body) {
+  SCOPED_TRACE(describe(job, index));
+  Activity activity(describe(job, index));
+  Rank rank(job, index, board, activity);
+  const bool finished = attempt(board, [&] {
+    rank.prepare();
+    body(rank);
+    rank.finish();
+  });
+  if (!finished) rank.abort();
+}
+
+void run_threads(const Job& job, Board& board, const Body& body) {
+  std::vector<std::jthread> threads;
+  threads.reserve(job.ranks);
+  for (int index = 0; index < job.ranks; ++index) {
+    threads.emplace_back([&, index] { run_rank(job, index, board, body); });
+  }
+}
+
+[[noreturn]] void run_as_child(const Job& job, const ChildRole& role, const Body& body) {
+  Board board(role.board_descriptor);
+  set_deadline(board.deadline());
+  run_rank(job, role.rank, board, body);
+  // The handlers that exit() runs are under test too.
+  std::exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+}
+
+// Counts the jobs of the running test, alike in the parent and in its children.
+int next_job_number() {
+  static const testing::TestInfo* last_test = nullptr;
+  static testing::TimeInMillis last_start = 0;  // Differs between repeats of one test.
+  static int number = 0;
+  const testing::TestInfo* test = testing::UnitTest::GetInstance()->current_test_info();
+  const testing::TimeInMillis start = test->result()->start_timestamp();
+  number = test == last_test && start == last_start ? number + 1 : 0;
+  last_test = test;
+  last_start = start;
+  return number;
+}
+
+}  // namespace
+
+std::uint64_t run_job(const Job& job, const Body& body) {
+  const int number = next_job_number();
+  if (const std::optional<ChildRole> role = child_role()) {
+    if (role->job_number == number) run_as_child(job, *role, body);
+    return 0;
+  }
+  Board board(job.ranks, MUST(UniqueId::generate()), deadline());
+  if (job.launch == Launch::kProcesses) {
+    run_processes(job, number, board);
+  } else {
+    run_threads(job, board, body);
+  }
+  return board.total();
+}
+
+}  // namespace unjam::test

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+
+namespace unjam::test::kernels {
+
+// Handles for cudaLaunchKernel.
+
+/// (std::uint64_t time_ns): spins that long.
+const void* delay();
+/// (std::byte* to, const std::byte* from, std::size_t bytes), on any grid.
+const void* copy();
+/// (): distinct kernels that do nothing, each loaded by its first launch.
+std::span<const void* const> unloaded();
+
+}  // namespace unjam::test::kernels

@@ -1,0 +1,216 @@
+#include "tests/support/trial.hpp"
+
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <optional>
+#include <random>
+#include <utility>
+
+#include "tests/support/steps.hpp"
+
+namespace unjam::test {
+namespace {
+
+constexpr std::size_t kGuardBytes = 256;
+constexpr std::byte kGuard{0xa5};
+
+// The sizes of one rank's buffers, in parts of Shape::count elements.
+struct Parts {
+  std::size_t input;
+  std::size_t output;
+};
+
+Parts parts_of(const Shape& shape, int rank, std::size_t ranks) {
+  const std::size_t at_root = rank == shape.peer ? 1 : 0;
+  switch (shape.collective) {
+    case Collective::kAllReduce: return {1, 1};
+    case Collective::kReduce: return {1, at_root};
+    case Collective::kBroadcast: return {at_root, 1};
+    case Collective::kAllGather: return {1, ranks};
+    case Collective::kReduceScatter: return {ranks, 1};
+    case Collective::kGather: return {1, at_root * ranks};
+    case Collective::kScatter: return {at_root * ranks, 1};
+    case Collective::kAllToAll: return {ranks, ranks};
+    case Collective::kSend: return {1, 0};
+    case Collective::kReceive: return {0, 1};
+    default: return {0, 0};
+  }
+}
+
+// Where one part of a rank's output comes from.
+struct Source {
+  std::optional<int> rank;  // All ranks, reduced, if there is none.
+  int part;
+};
+
+Source source_of(const Shape& shape, int rank, int output_part) {
+  switch (shape.collective) {
+    case Collective::kAllReduce:
+    case Collective::kReduce: return {std::nullopt, 0};
+    case Collective::kReduceScatter: return {std::nullopt, rank};
+    case Collective::kAllGather:
+    case Collective::kGather: return {output_part, 0};
+    case Collective::kScatter: return {shape.peer, rank};
+    case Collective::kAllToAll: return {output_part, rank};
+    default: return {shape.peer, 0};
+  }
+}
+
+void write_inputs(const Shape& shape, int rank, std::size_t first, std::size_t count,
+                  std::byte* to) {
+  const std::size_t element_bytes = size_of(shape.type);
+  for (std::size_t i = 0; i < count; ++i) {
+    store(shape.type, input_element(shape, rank, first + i), to + i * element_bytes);
+  }
+}
+
+void write_reduced(const Shape& shape, int ranks, std::size_t first, std::byte* to) {
+  std::vector<Scale> scales(ranks);
+  for (int rank = 0; rank < ranks; ++rank) scales[rank] = scale_of(shape, rank);
+  std::vector<Bits> values(ranks);
+  const std::size_t element_bytes = size_of(shape.type);
+  for (std::size_t i = 0; i < shape.count; ++i) {
+    for (int rank = 0; rank < ranks; ++rank) values[rank] = input_element(shape, rank, first + i);
+    store(shape.type, reduce_element(shape.type, shape.op, values, scales), to + i * element_bytes);
+  }
+}
+
+}  // namespace
+
+Trial::Trial(Rank& rank, Group group, const Shape& shape)
+    : group_(std::move(group)),
+      shape_(shape),
+      before_(lay_out(), kGuard),
+      memory_(rank.buffer(before_.size())) {
+  fill_input();
+  after_ = before_;
+  fill_expected_output();
+  reset();
+
+  call_ = {.collective = shape.collective,
+           .input = input_.bytes > 0 ? input().data() : nullptr,
+           .output = output_.bytes > 0 ? output().data() : nullptr,
+           .count = shape.collective == Collective::kBarrier ? 0 : shape.count,
+           .type = shape.type,
+           .op = shape.op,
+           .peer = shape.peer,
+           .scale = scale_of(shape, group_.rank()),
+           .tag = shape.tag};
+  // Programs pass one pointer twice on every rank, though only the root uses both.
+  if (shape.in_place && shape.collective == Collective::kBroadcast) call_.input = call_.output;
+  if (shape.in_place && shape.collective == Collective::kReduce) call_.output = input().data();
+  Activity::note_case(describe(shape));
+}
+
+std::size_t Trial::lay_out() {
+  const Parts parts = parts_of(shape_, group_.rank(), group_.size());
+  const std::size_t part_bytes = shape_.count * size_of(shape_.type);
+  input_ = {kGuardBytes + shape_.input_shift, parts.input * part_bytes};
+  output_ = {input_.offset, parts.output * part_bytes};
+  if (!shape_.in_place) {
+    const std::size_t input_end = input_.offset + input_.bytes;
+    output_.offset = (input_end / kGuardBytes + 2) * kGuardBytes + shape_.output_shift;
+  } else if (parts.input == 1 && parts.output > 1) {
+    input_.offset += group_.rank() * part_bytes;
+  } else if (parts.input > 1 && parts.output == 1) {
+    output_.offset += group_.rank() * part_bytes;
+  }
+  return std::max(input_.offset + input_.bytes, output_.offset + output_.bytes) + kGuardBytes;
+}
+
+void Trial::fill_input() {
+  write_inputs(shape_, group_.rank(), 0, input_.bytes / size_of(shape_.type),
+               &before_[input_.offset]);
+}
+
+void Trial::fill_expected_output() {
+  const std::size_t part_bytes = shape_.count * size_of(shape_.type);
+  for (int part = 0; part * part_bytes < output_.bytes; ++part) {
+    const Source source = source_of(shape_, group_.rank(), part);
+    std::byte* to = &after_[output_.offset + part * part_bytes];
+    if (source.rank) {
+      write_inputs(shape_, *source.rank, source.part * shape_.count, shape_.count, to);
+    } else {
+      write_reduced(shape_, group_.size(), source.part * shape_.count, to);
+    }
+  }
+}
+
+Bytes Trial::expected_output() const {
+  const std::byte* start = &after_[output_.offset];
+  return {start, start + output_.bytes};
+}
+
+Work Trial::start() const { return MUST(group_.start(call_)); }
+
+void Trial::finish(const Work& work, Where where) const {
+  Activity::note_case(describe(shape_));
+  Step("work.wait()", where).require(work.wait());
+  verify(where);
+}
+
+void Trial::verify(Where where) const { compare(after_, where); }
+
+void Trial::verify_untouched(Where where) const { compare(before_, where); }
+
+void Trial::compare(const Bytes& expected, Where where) const {
+  Activity::note_step("reading the result", where);
+  const Bytes actual = memory_.read();
+  if (std::memcmp(actual.data(), expected.data(), actual.size()) == 0) return;
+
+  const std::size_t first =
+      std::mismatch(actual.begin(), actual.end(), expected.begin()).first - actual.begin();
+  const std::size_t wrong = std::inner_product(actual.begin(), actual.end(), expected.begin(),
+                                               std::size_t{0}, std::plus(), std::not_equal_to());
+  const auto holds = [first](Range range) { return first - range.offset < range.bytes; };
+  std::string place = fmt::format("a guard, at byte {} (input at {}, output at {})", first,
+                                  input_.offset, output_.offset);
+  if (holds(output_) || holds(input_)) {
+    const Range range = holds(output_) ? output_ : input_;
+    const std::size_t element = (first - range.offset) / size_of(shape_.type);
+    const std::size_t at = range.offset + element * size_of(shape_.type);
+    place = fmt::format("{} element {}: {:#x}, not {:#x}", holds(output_) ? "output" : "input",
+                        element, load(shape_.type, &actual[at]), load(shape_.type, &expected[at]));
+  }
+  ADD_FAILURE_AT(where.file, where.line)
+      << describe(shape_) << ": " << wrong << " bytes are wrong, the first in " << place
+      << "\ngroup status: " << (group_.status().ok() ? "ok" : group_.status().message());
+}
+
+std::vector<Work> start_all(const std::vector<Trial>& trials, const std::vector<int>& order) {
+  std::vector<std::optional<Work>> started(trials.size());
+  for (const int i : order) started[i] = trials[i].start();
+  std::vector<Work> works;
+  works.reserve(trials.size());
+  for (const std::optional<Work>& work : started) works.push_back(work.value());
+  return works;
+}
+
+std::vector<Work> start_all(const std::vector<Trial>& trials) {
+  std::vector<int> order(trials.size());
+  std::iota(order.begin(), order.end(), 0);
+  return start_all(trials, order);
+}
+
+void finish_all(const std::vector<Trial>& trials, const std::vector<Work>& works, Where where) {
+  for (std::size_t i = 0; i < trials.size(); ++i) trials[i].finish(works[i], where);
+}
+
+std::vector<int> order_of(int rank, int calls, int round) {
+  std::vector<int> order(calls);
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[0], order[(rank + round) % calls]);
+  std::shuffle(order.begin() + 1, order.end(), std::mt19937_64(scramble(round * 64 + rank)));
+  return order;
+}
+
+void expect_usable(Rank& rank, const Group& group, Where where) {
+  Trial(rank, group, {.count = kSmallCount, .seed = 9001}).complete(where);
+  Trial(rank, group, {.count = kLargeCount, .seed = 9002}).complete(where);
+}
+
+}  // namespace unjam::test
