@@ -1,0 +1,30 @@
+unjam_add_suites(
+  unjam_api_tests
+  collectives_test.cpp
+  extents_test.cpp
+  failures_test.cpp
+  graphs_test.cpp
+  groups_test.cpp
+  joining_test.cpp
+  lifetime_test.cpp
+  matching_test.cpp
+  numbers_test.cpp
+  queue_test.cpp
+  refusals_test.cpp
+  work_test.cpp)
+
+# `cmake --build build --target memcheck` runs a cross-section under compute-sanitizer, on a GPU.
+find_program(UNJAM_COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})
+if(UNJAM_COMPUTE_SANITIZER)
+  set(cases
+      Collectives.BuffersAtOddAddresses Collectives.PreemptedAfterEveryStep
+      UnevenAllToAll.PreemptedAfterEveryStep Messages.EverySizeAndAlignment
+      Matching.EveryCollectiveTakesATag Batches.OneOfEverything* Mismatches.InSmallCalls)
+  list(TRANSFORM cases APPEND /cuda)
+  list(JOIN cases : filter)
+  add_custom_target(
+    memcheck
+    COMMAND ${CMAKE_COMMAND} -E env UNJAM_TEST_TIME_SCALE=10 ${UNJAM_COMPUTE_SANITIZER} --tool
+            memcheck --error-exitcode 1 $<TARGET_FILE:unjam_api_tests> --gtest_filter=${filter}
+    USES_TERMINAL VERBATIM)
+endif()

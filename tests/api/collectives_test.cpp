@@ -1,0 +1,247 @@
+// Every collective under every plan, against the plain reference.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tests/support/harness.hpp"
+
+namespace unjam::test {
+namespace {
+
+SUITE_ON_CPU_AND_CUDA(Collectives);
+SUITE_ON_CPU(ManyRanks);
+
+constexpr std::array kGroupSizes = {1, 2, 3, 4, 5, 8};
+constexpr std::size_t kSmallLimit = 64 * kKiB;
+
+bool has_one_part_a_rank(Collective collective) {
+  return collective != Collective::kAllReduce && collective != Collective::kReduce &&
+         collective != Collective::kBroadcast;
+}
+
+// Sizes around the limits, in place and not. The root moves on with every case.
+void try_every_size(Rank& rank, Collective collective) {
+  const std::size_t parts = has_one_part_a_rank(collective) ? rank.size() : 1;
+  const std::size_t few_mib = (kSanitized ? 320 * kKiB : 2 * kMiB) / sizeof(std::uint64_t);
+  const std::vector<Shape> sizes = {
+      {.count = 0},
+      {.count = 1, .type = DataType::kUint8},
+      {.count = 37, .type = DataType::kInt16},
+      {.count = kSmallCount},
+      {.count = kSmallLimit / 8 / parts, .type = DataType::kUint64},
+      {.count = kSmallLimit / 4 + 1},
+      {.count = few_mib / parts + 3, .type = DataType::kUint64},
+  };
+  int number = 0;
+  for (Shape shape : sizes) {
+    for (const bool in_place : {false, true}) {
+      shape.collective = collective;
+      shape.in_place = in_place;
+      shape.peer = number % rank.size();
+      shape.seed = ++number;
+      Trial(rank, rank.world(), shape).complete();
+    }
+  }
+}
+
+// The other collectives have a single plan.
+void try_planned_collectives(const std::string& plan) {
+  for (const int ranks : kGroupSizes) {
+    run_job({.ranks = ranks, .settings = {{"UNJAM_ALGO", plan}}}, [](Rank& rank) {
+      for (const Collective collective : kCollectives) {
+        if (collective <= Collective::kReduceScatter) try_every_size(rank, collective);
+      }
+    });
+  }
+}
+
+// A small and a large call of each kind, async and on a stream.
+void try_each_collective(Rank& rank, std::size_t large_count) {
+  int number = 0;
+  for (const Collective collective : kCollectives) {
+    for (const std::size_t count : {std::size_t{37}, large_count}) {
+      ++number;
+      const Trial trial(rank, rank.world(),
+                        {.collective = collective,
+                         .count = count,
+                         .peer = number % rank.size(),
+                         .in_place = number % 3 == 0,
+                         .seed = static_cast<std::uint64_t>(number)});
+      trial.complete();
+      trial.reset();
+      rank.stream().run(rank.world(), trial.call());
+      trial.verify();
+    }
+  }
+}
+
+void try_each_collective_at_usual_sizes(Rank& rank) { try_each_collective(rank, kLargeCount); }
+
+TEST_P(Collectives, ThreePairsSumToSixAndFive) {
+  for (const char* plan : kPlans) {
+    run_job({.ranks = 3, .settings = {{"UNJAM_ALGO", plan}}}, [](Rank& rank) {
+      const std::vector<std::vector<float>> inputs = {{1, 4}, {2, -1}, {3, 2}};
+      const Buffer x = rank.buffer_of(inputs[rank.index()]);
+      MUST(complete(rank.world(), all_reduce(x.data(), x.data(), 2, DataType::kFloat32)));
+      EXPECT_EQ(x.read<float>(), (std::vector<float>{6, 5}));
+    });
+  }
+}
+
+TEST_P(Collectives, FourRampsReduceScatterToMultiplesOfFour) {
+  for (const char* plan : {"ring", "one_shot"}) {
+    run_job({.ranks = 4, .settings = {{"UNJAM_ALGO", plan}}}, [](Rank& rank) {
+      const Buffer input = rank.buffer_of<int>({0, 1, 2, 3});
+      const Buffer output = rank.buffer_of<int>({-1});
+      MUST(
+          complete(rank.world(), reduce_scatter(input.data(), output.data(), 1, DataType::kInt32)));
+      EXPECT_EQ(output.read<int>()[0], 4 * rank.index());
+    });
+  }
+}
+
+TEST_P(Collectives, AllReduceEqualsBothOfItsDecompositions) {
+  for (const char* plan : kPlans) {
+    run_job({.ranks = 4, .settings = {{"UNJAM_ALGO", plan}}}, [](Rank& rank) {
+      constexpr DataType kType = DataType::kUint32;
+      const Group& world = rank.world();
+      for (const std::size_t part : {std::size_t{3}, kLargeCount}) {
+        const std::size_t count = 4 * part;
+        const Trial whole(rank, world, {.count = count});
+        whole.complete();
+        const std::byte* input = whole.input().data();
+
+        const Buffer rooted = rank.buffer_of(Bytes(4 * count));
+        MUST(complete(world, reduce(input, rooted.data(), count, kType, ReduceOp::kSum, 2)));
+        MUST(complete(world, broadcast(rooted.data(), rooted.data(), count, kType, 2)));
+        EXPECT_TRUE(rooted.read() == whole.output().read()) << count << " elements";
+
+        const Buffer own = rank.buffer(4 * part);
+        const Buffer gathered = rank.buffer_of(Bytes(4 * count));
+        MUST(complete(world, reduce_scatter(input, own.data(), part, kType)));
+        MUST(complete(world, all_gather(own.data(), gathered.data(), part, kType)));
+        EXPECT_TRUE(gathered.read() == whole.output().read()) << count << " elements";
+      }
+    });
+  }
+}
+
+TEST_P(Collectives, EverySizeWithTheCostModelsChoice) {
+  for (const int ranks : kGroupSizes) {
+    run_job({.ranks = ranks}, [](Rank& rank) {
+      for (const Collective collective : kCollectives) try_every_size(rank, collective);
+    });
+  }
+}
+
+TEST_P(Collectives, EverySizeOnARing) { try_planned_collectives("ring"); }
+TEST_P(Collectives, EverySizeOnATree) { try_planned_collectives("tree"); }
+TEST_P(Collectives, EverySizeInOneShot) { try_planned_collectives("one_shot"); }
+TEST_P(Collectives, EverySizeInTwoShots) { try_planned_collectives("two_shot"); }
+
+TEST_P(Collectives, BuffersAtOddAddresses) {
+  for (const char* plan : kPlans) {
+    run_job({.ranks = 3, .settings = {{"UNJAM_ALGO", plan}}}, [](Rank& rank) {
+      const std::vector<Shape> sizes = {{.count = 1021, .type = DataType::kUint8},
+                                        {.count = 35, .type = DataType::kFloat64},
+                                        {.count = 129, .type = DataType::kBfloat16},
+                                        {.count = 17'001, .type = DataType::kInt32}};
+      std::size_t number = 0;
+      for (const Collective collective : kCollectives) {
+        for (Shape shape : sizes) {
+          shape.collective = collective;
+          shape.seed = ++number;
+          shape.in_place = number % 3 == 0;
+          // Ranks differ, and now and then one is aligned while its peers are not.
+          shape.input_shift = (3 * number + rank.index()) % 16;
+          shape.output_shift = (number + 5 * static_cast<std::size_t>(rank.index())) % 16;
+          Trial(rank, rank.world(), shape).complete();
+        }
+      }
+    });
+  }
+}
+
+TEST_P(Collectives, CallsThatFillTheStagingManyTimesOver) {
+  for (const char* plan : kPlans) {
+    run_job({.ranks = 3, .settings = {{"UNJAM_ALGO", plan}}}, [](Rank& rank) {
+      const std::size_t count = (kSanitized ? 9 : 24) * kMiB / 8 + 1;
+      Trial(rank, rank.world(), {.count = count, .type = DataType::kUint64, .in_place = true})
+          .complete();
+    });
+  }
+}
+
+TEST_P(Collectives, WithOneBlockAndWithThree) {
+  for (const char* blocks : {"1", "3"}) {
+    for (const char* plan : kPlans) {
+      run_job({.ranks = 3, .settings = {{"UNJAM_MAX_BLOCKS", blocks}, {"UNJAM_ALGO", plan}}},
+              try_each_collective_at_usual_sizes);
+    }
+  }
+}
+
+TEST_P(Collectives, PreemptedAfterEveryStep) {
+  for (const char* plan : kPlans) {
+    run_job({.ranks = 3, .settings = {{"UNJAM_POLICY", "every_step"}, {"UNJAM_ALGO", plan}}},
+            try_each_collective_at_usual_sizes);
+  }
+}
+
+TEST_P(Collectives, BetweenProcesses) {
+  run_job({.ranks = 4, .launch = Launch::kProcesses}, try_each_collective_at_usual_sizes);
+}
+
+TEST_P(Collectives, BetweenProcessesOnMemoryFromTheLibrary) {
+  run_job({.ranks = 3, .launch = Launch::kProcesses}, [](Rank& rank) {
+    // Dropped and made again, so that a peer's stale mapping would show.
+    for (std::uint64_t round = 0; round < 3; ++round) {
+      const Trial model(rank, rank.world(), {.count = 4 * kLargeCount, .seed = round});
+      const std::size_t bytes = model.input().bytes();
+      const Allocation memory = MUST(rank.context().allocate(bytes));
+      const Buffer x(std::static_pointer_cast<std::byte>(memory), bytes, rank.stream());
+      x.write(model.input().read());
+      MUST(complete(rank.world(), all_reduce(x.data(), x.data(), bytes / 4, DataType::kUint32)));
+      EXPECT_TRUE(x.read() == model.expected_output()) << "round " << round;
+    }
+  });
+}
+
+TEST_P(Collectives, ThroughHostMemory) {
+  for (const Launch launch : {Launch::kThreads, Launch::kProcesses}) {
+    run_job({.ranks = 3, .launch = launch, .settings = {{"UNJAM_LINK", "host"}}},
+            try_each_collective_at_usual_sizes);
+  }
+}
+
+TEST_P(Collectives, ABarrierWaitsForTheLastRank) {
+  run_job({.ranks = 5}, [](Rank& rank) {
+    for (const int late : {0, 4}) {
+      if (rank.index() == late) rank.meet();
+      const Work work = MUST(rank.world().start(barrier()));
+      if (rank.index() != late) {
+        EXPECT_FALSE(work.wait_for(kPause));
+        rank.meet();
+      }
+      MUST(work.wait());
+    }
+  });
+}
+
+TEST_P(ManyRanks, SeventeenUnderEveryPlan) {
+  for (const char* plan : kPlans) {
+    run_job({.ranks = 17, .settings = {{"UNJAM_ALGO", plan}}},
+            [](Rank& rank) { try_each_collective(rank, 1'001); });
+  }
+}
+
+TEST_P(ManyRanks, AsManyAsAJobMayHave) {
+  run_job({.ranks = 64}, [](Rank& rank) {
+    Trial(rank, rank.world(), {.count = 1'001}).complete();
+    Trial(rank, rank.world(), {.collective = Collective::kAllToAll, .count = 5}).complete();
+  });
+}
+
+}  // namespace
+}  // namespace unjam::test

@@ -1,0 +1,174 @@
+// CUDA graph capture. Ranks are processes: making or dropping a graph may wait for the whole GPU.
+
+#include <cstdint>
+#include <functional>
+#include <thread>
+#include <vector>
+
+#include "tests/support/gpu.hpp"
+#include "tests/support/harness.hpp"
+
+namespace unjam::test {
+namespace {
+
+SUITE_ON_CUDA(Graphs);
+
+using Graph = std::function<void(Stream)>;
+
+constexpr int kReplays = 4;
+
+void run_three_processes(const std::function<void(Rank&)>& body) {
+  run_job({.ranks = 3, .launch = Launch::kProcesses, .streams = 3}, body);
+}
+
+// Replays the graph with new inputs each time, so that data left from the last replay is wrong.
+void expect_replays(Rank& rank, const Graph& graph, const std::vector<Trial>& trials,
+                    const std::vector<Shape>& shapes) {
+  for (const Trial& trial : trials) trial.verify_untouched();  // Capture alone runs nothing.
+  for (std::uint64_t replay = 1; replay <= kReplays; ++replay) {
+    std::vector<Trial> models;
+    for (std::size_t i = 0; i < trials.size(); ++i) {
+      Shape shape = shapes[i];
+      shape.seed += 100 * replay;
+      models.emplace_back(rank, trials[i].group(), shape);
+      trials[i].input().write(models[i].input().read());
+    }
+    graph(rank.stream().handle());
+    for (std::size_t i = 0; i < trials.size(); ++i) {
+      EXPECT_TRUE(trials[i].output().read() == models[i].expected_output())
+          << describe(shapes[i]) << ", replay " << replay;
+    }
+  }
+}
+
+std::vector<Trial> trials_of(Rank& rank, const Group& group, const std::vector<Shape>& shapes) {
+  std::vector<Trial> trials;
+  trials.reserve(shapes.size());
+  for (const Shape& shape : shapes) trials.emplace_back(rank, group, shape);
+  return trials;
+}
+
+TEST_P(Graphs, BlockingCallsOfEveryKindAsTheFirstOnTheirGroup) {
+  run_three_processes([](Rank& rank) {
+    std::vector<Shape> shapes = {{.collective = Collective::kSend, .peer = rank.next()},
+                                 {.collective = Collective::kReceive, .peer = rank.previous()},
+                                 {.tag = 5, .seed = 1}};
+    for (const Collective collective : kCollectives) {
+      for (const std::size_t count : {kSmallCount, kLargeCount}) {
+        shapes.push_back({.collective = collective, .count = count, .seed = shapes.size()});
+      }
+    }
+    const std::vector<Trial> trials = trials_of(rank, rank.world(), shapes);
+    const Graph graph = gpu::capture(rank.stream().handle(), [&] {
+      for (const Trial& trial : trials) rank.stream().run(rank.world(), trial.call());
+    });
+    const std::uint64_t calls = rank.context().counters().calls_started;
+    expect_replays(rank, graph, trials, shapes);
+    EXPECT_EQ(rank.context().counters().calls_started, calls);
+  });
+}
+
+TEST_P(Graphs, BatchesAndAsyncCallsInDifferentOrders) {
+  run_three_processes([](Rank& rank) {
+    const std::vector<Shape> shapes = {
+        {.seed = 1},
+        {.count = kLargeCount, .tag = 1, .seed = 2},
+        {.tag = 2, .seed = 3},
+        {.collective = Collective::kSend, .count = kLargeCount, .peer = rank.next()},
+        {.collective = Collective::kReceive, .count = kLargeCount, .peer = rank.previous()}};
+    const std::vector<int> order = order_of(rank.index(), 5, 0);
+    DeviceStream& stream = rank.stream();
+
+    const std::vector<Trial> batched = trials_of(rank, rank.make_group(), shapes);
+    const Graph batch_graph = gpu::capture(stream.handle(), [&] {
+      Batch batch;  // The graph must not need it later.
+      for (const int i : order) MUST(batch.add(batched[i].group(), batched[i].call()));
+      MUST(batch.run(stream.handle()));
+    });
+    expect_replays(rank, batch_graph, batched, shapes);
+
+    const std::vector<Trial> started = trials_of(rank, rank.make_group(), shapes);
+    const Graph async_graph = gpu::capture(stream.handle(), [&] {
+      std::vector<Work> works;
+      works.reserve(order.size());
+      for (const int i : order)
+        works.push_back(stream.start(started[i].group(), started[i].call()));
+      for (const Work& work : works) stream.wait(work);
+    });
+    expect_replays(rank, async_graph, started, shapes);
+  });
+}
+
+// Each call sums the result of the one before. One rank at a time makes eager calls.
+TEST_P(Graphs, ManyReplaysInARowMatchEagerCalls) {
+  run_three_processes([](Rank& rank) {
+    for (const std::size_t count : {kSmallCount, kLargeCount}) {
+      const Buffer x = rank.buffer_of(std::vector<std::uint32_t>(count, 1));
+      const auto enqueue = [&] {
+        rank.stream().run(rank.world(), all_reduce(x.data(), x.data(), count, DataType::kUint32));
+      };
+      const Graph graph = gpu::capture(rank.stream().handle(), enqueue);
+      std::uint32_t expected = 1;
+      for (int i = 0; i < 90; ++i) {
+        if (i / 30 == rank.index()) {
+          enqueue();
+        } else {
+          graph(rank.stream().handle());
+        }
+        expected *= 3;
+      }
+      EXPECT_TRUE(x.read<std::uint32_t>() == std::vector<std::uint32_t>(count, expected)) << count;
+    }
+  });
+}
+
+// All calls have one signature, so only their values show a wrong order.
+TEST_P(Graphs, ReplaysAndEagerCallsOnOtherStreamsMatchInHostOrder) {
+  run_three_processes([](Rank& rank) {
+    const Group& world = rank.world();
+    const std::vector<Trial> trials =
+        trials_of(rank, world, {{.seed = 1}, {.seed = 2}, {.seed = 3}, {.seed = 4}});
+    const auto capture = [&](const Trial& trial) {
+      return gpu::capture(rank.stream().handle(), [&] { rank.stream().run(world, trial.call()); });
+    };
+    const Graph first = capture(trials[0]);
+    const Graph third = capture(trials[2]);
+
+    for (int round = 0; round < 6; ++round) {
+      rank.stream((rank.index() + round) % 3).delay(10ms);
+      first(rank.stream(0).handle());
+      rank.stream(1).run(world, trials[1].call());
+      third(rank.stream(2).handle());
+      const Work fourth = trials[3].start();
+      MUST(fourth.wait());
+      rank.sync_streams();
+      for (const Trial& trial : trials) {
+        trial.verify();
+        trial.reset();
+      }
+    }
+  });
+}
+
+TEST_P(Graphs, CapturedWorkCannotBeWaitedForAndAnAbortReleasesItsReplay) {
+  run_three_processes([](Rank& rank) {
+    const Trial trial(rank, rank.make_group(), {});
+    const Graph graph = gpu::capture(rank.stream().handle(), [&] {
+      const Work work = rank.stream().start(trial.group(), trial.call());
+      EXPECT_FAILURE(work.wait(), Code::kInvalidArgument, {"graph"});
+      rank.stream().wait(work);
+    });
+    if (rank.index() != 2) graph(rank.stream().handle());
+    rank.meet();
+    if (rank.index() == 2) {
+      std::this_thread::sleep_for(kPause);
+      trial.group().abort();
+    }
+    rank.stream().sync();
+    EXPECT_FAILURE(trial.group().status(), Code::kAborted);
+    expect_usable(rank, rank.world());
+  });
+}
+
+}  // namespace
+}  // namespace unjam::test

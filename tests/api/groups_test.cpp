@@ -1,0 +1,171 @@
+// Making, splitting and dropping groups, and what they cost.
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "tests/support/harness.hpp"
+
+namespace unjam::test {
+namespace {
+
+SUITE_ON_CPU_AND_CUDA(Groups);
+
+std::vector<int> members_of(const Group& group) {
+  return {group.ranks().begin(), group.ranks().end()};
+}
+
+// Checks that the data of each member lands at its place in the group.
+void expect_members(Rank& rank, const Group& group, const std::vector<int>& members) {
+  EXPECT_EQ(members_of(group), members);
+  EXPECT_EQ(group.size(), static_cast<int>(members.size()));
+  EXPECT_EQ(members.at(group.rank()), rank.index());
+  const Buffer own = rank.buffer_of<int>({rank.index()});
+  const Buffer all = rank.buffer_of(std::vector<int>(group.size(), -1));
+  MUST(complete(group, all_gather(own.data(), all.data(), 1, DataType::kInt32)));
+  EXPECT_EQ(all.read<int>(), members);
+}
+
+TEST_P(Groups, TheWorldHasEveryRankInOrder) {
+  run_job({.ranks = 3}, [](Rank& rank) { expect_members(rank, rank.world(), {0, 1, 2}); });
+}
+
+TEST_P(Groups, OverlappingGroupsKeepTheirOwnOrderAndCalls) {
+  run_job({.ranks = 4}, [](Rank& rank) {
+    const std::vector<std::vector<int>> lists = {{0, 1},    {3, 1, 2},    {2, 0},      {3},
+                                                 {3, 1, 2}, {3, 2, 1, 0}, {0, 1, 2, 3}};
+    std::vector<Trial> trials;
+    for (std::uint64_t i = 0; i < lists.size(); ++i) {
+      if (std::count(lists[i].begin(), lists[i].end(), rank.index()) == 0) continue;
+      const Group group = rank.make_group(lists[i]);
+      expect_members(rank, group, lists[i]);
+      trials.emplace_back(rank, group, Shape{.count = kLargeCount, .seed = i});
+    }
+    const int calls = static_cast<int>(trials.size());
+    finish_all(trials, start_all(trials, order_of(rank.index(), calls, 0)));
+  });
+}
+
+TEST_P(Groups, RootsAndPeersAreRanksOfTheGroup) {
+  run_job({.ranks = 3}, [](Rank& rank) {
+    if (rank.index() == 1) return;
+    const Group group = rank.make_group({2, 0});
+    Trial(rank, group, {.collective = Collective::kScatter, .peer = 0}).complete();
+    const Collective end = group.rank() == 0 ? Collective::kSend : Collective::kReceive;
+    Trial(rank, group, {.collective = end, .peer = 1 - group.rank()}).complete();
+  });
+}
+
+TEST_P(Groups, SplitOrdersByKeyThenRankAndLeavesOutNegativeColors) {
+  run_job({.ranks = 6}, [](Rank& rank) {
+    const std::vector<int> colors = {7, 0, 7, -1, 0, 7};
+    const std::vector<int> keys = {5, 1, -2, 0, 1, 5};
+    const int color = colors[rank.index()];
+    const std::optional<Group> part = MUST(rank.world().split(color, keys[rank.index()]));
+    ASSERT_EQ(part.has_value(), color >= 0);
+    if (part) expect_members(rank, *part, color == 7 ? std::vector{2, 0, 5} : std::vector{1, 4});
+  });
+}
+
+TEST_P(Groups, ASplitOfASplitNamesRanksOfTheContext) {
+  run_job({.ranks = 4}, [](Rank& rank) {
+    const Group reversed = MUST(rank.world().split(0, -rank.index())).value();
+    const Group half = MUST(reversed.split(reversed.rank() / 2, 0)).value();
+    expect_members(rank, half, rank.index() >= 2 ? std::vector{3, 2} : std::vector{1, 0});
+  });
+}
+
+TEST_P(Groups, MakingOneDoesNotWaitForPendingCalls) {
+  run_job({.ranks = 2}, [](Rank& rank) {
+    const Trial pending(rank, rank.world(), {.count = kLargeCount});
+    std::optional<Work> work;
+    if (rank.index() == 0) work = pending.start();
+    expect_usable(rank, rank.make_group());
+    pending.finish(work ? *work : pending.start());
+  });
+}
+
+TEST_P(Groups, ACallOutlivesTheLastHandleOfItsGroup) {
+  run_job({.ranks = 2}, [](Rank& rank) {
+    const Trial trial(rank, rank.world(), {.count = kLargeCount});
+    std::optional<Group> group = rank.make_group();
+    if (rank.index() == 1) {
+      rank.meet();
+      std::this_thread::sleep_for(kPause);
+    }
+    const Work work = MUST(group->start(trial.call()));
+    group.reset();
+    if (rank.index() == 0) rank.meet();
+    trial.finish(work);
+  });
+}
+
+TEST_P(Groups, ASmallSendOutlivesTheSendersHandle) {
+  run_job({.ranks = 2}, [](Rank& rank) {
+    const Collective end = rank.index() == 0 ? Collective::kSend : Collective::kReceive;
+    const Trial trial(rank, rank.world(), {.collective = end, .peer = rank.next()});
+    std::optional<Group> group = rank.make_group();
+    if (rank.index() == 0) {
+      MUST(complete(*group, trial.call()));
+      group.reset();
+    }
+    expect_usable(rank, rank.make_group());  // It would take memory that was given back too soon.
+    if (rank.index() == 1) trial.finish(MUST(group->start(trial.call())));
+  });
+}
+
+TEST_P(Groups, MadeAndDroppedInALoopTheyTakeNoMoreMemory) {
+  run_job({.ranks = 3}, [](Rank& rank) {
+    const auto churn = [&rank](std::uint64_t rounds) {
+      std::uint64_t peak_bytes = 0;
+      for (std::uint64_t round = 0; round < rounds; ++round) {
+        const Group group = rank.make_group();
+        Trial(rank, group, {.count = 17'000, .seed = round}).complete();
+        Trial(rank, group, {.tag = 1, .seed = round}).complete();
+        peak_bytes = std::max(peak_bytes, rank.context().counters().device_bytes);
+      }
+      return peak_bytes;
+    };
+    const std::uint64_t early_bytes = churn(10);
+    churn(thinned(200));
+    EXPECT_TRUE(eventually([&] { return rank.context().counters().device_bytes <= early_bytes; }))
+        << rank.context().counters().device_bytes << " bytes, after " << early_bytes;
+  });
+}
+
+TEST_P(Groups, OnlyLanesWithLargeCallsGetWideStaging) {
+  run_job({.ranks = 2}, [](Rank& rank) {
+    const auto wide_lanes = [&rank] { return rank.context().counters().wide_lanes; };
+    Trial(rank, rank.world(), {.count = 64 * kKiB, .type = DataType::kUint8}).complete();
+    EXPECT_EQ(wide_lanes(), 0U);
+    rank.meet();
+    Trial(rank, rank.world(), {.count = 64 * kKiB + 1, .type = DataType::kUint8}).complete();
+    EXPECT_TRUE(eventually([&] { return wide_lanes() == 1; })) << wide_lanes();
+  });
+}
+
+TEST_P(Groups, ManyWideLanesWorkFromTheirFirstCallAndKeepToTheMemoryBudget) {
+  run_job({.ranks = 3}, [](Rank& rank) {
+    constexpr std::uint64_t kLanes = 12;
+    std::vector<Trial> trials;
+    for (std::uint64_t i = 0; i < kLanes; ++i) {
+      trials.emplace_back(rank, rank.make_group(), Shape{.count = kLargeCount, .seed = i});
+    }
+    // The later lanes change their staging somewhere in these rounds.
+    for (int round = 0; round < thinned(20); ++round) {
+      finish_all(trials, start_all(trials, order_of(rank.index(), kLanes, round)));
+      for (const Trial& trial : trials) trial.reset();
+    }
+    EXPECT_TRUE(eventually([&] { return rank.context().counters().wide_lanes == kLanes; }))
+        << rank.context().counters().wide_lanes;
+    // A group has an untagged lane, a tagged one, and one to and from each member.
+    const std::uint64_t all_lanes = (kLanes + 1) * (2 + 2 * rank.size());
+    EXPECT_LE(rank.context().counters().device_bytes,
+              64 * kMiB + kLanes * 8 * kMiB + (all_lanes - kLanes) * 256 * kKiB);
+  });
+}
+
+}  // namespace
+}  // namespace unjam::test

@@ -1,0 +1,238 @@
+// Joining a job: ids, settings, and the variables of launchers.
+
+#include <arpa/inet.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "tests/support/harness.hpp"
+
+namespace unjam::test {
+namespace {
+
+SUITE_ON_CPU_AND_CUDA(Joining);
+SUITE_ON_CPU(Launchers);  // Reading their variables is the same on both back ends.
+
+using std::to_string;
+
+Result<Context> join_with(Rank& rank, Variables settings) {
+  Options options = rank.options();
+  options.settings = std::move(settings);
+  return Context::join(rank.id(), rank.index(), rank.size(), options);
+}
+
+// A loopback port that nobody else has now.
+std::string free_port() {
+  const int listener = socket(AF_INET, SOCK_STREAM, 0);
+  sockaddr_in address{};
+  address.sin_family = AF_INET;
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  socklen_t length = sizeof(address);
+  EXPECT_EQ(bind(listener, reinterpret_cast<sockaddr*>(&address), length), 0);
+  EXPECT_EQ(getsockname(listener, reinterpret_cast<sockaddr*>(&address), &length), 0);
+  close(listener);
+  return to_string(ntohs(address.sin_port));
+}
+
+Variables torchrun_variables(int rank, int size, const std::string& port) {
+  return {{"RANK", to_string(rank)},
+          {"LOCAL_RANK", to_string(rank)},
+          {"WORLD_SIZE", to_string(size)},
+          {"MASTER_ADDR", "127.0.0.1"},
+          {"MASTER_PORT", port}};
+}
+
+// Four processes, which the variables must sort into two jobs of two ranks that run side by side.
+void join_two_jobs(const std::function<Variables(int job, int rank)>& variables) {
+  const Job job{.ranks = 4,
+                .launch = Launch::kProcesses,
+                .environment = [&](int index) { return variables(index / 2, index % 2); },
+                .joined = false};
+  run_job(job, [](Rank& rank) {
+    rank.adopt(MUST(Context::join_from_environment({.device = rank.options().device})));
+    EXPECT_EQ(rank.context().rank(), rank.index() % 2);
+    EXPECT_EQ(rank.context().size(), 2);
+    Trial(rank, rank.world(), {.seed = static_cast<std::uint64_t>(rank.index() / 2)}).complete();
+  });
+}
+
+// Differs between the two jobs, and from those of other runs of the tests.
+std::string job_name(int job) { return to_string(2 * getpid() + job); }
+
+void expect_environment_refused(const Variables& variables, const char* name) {
+  const Job job{.ranks = 1,
+                .launch = Launch::kProcesses,
+                .environment = [&](int /*rank*/) { return variables; },
+                .joined = false};
+  run_job(job, [name](Rank& /*rank*/) {
+    EXPECT_FAILURE(Context::join_from_environment(), Code::kInvalidSetting, {name});
+  });
+}
+
+TEST_P(Launchers, Mpirun) {
+  join_two_jobs([](int job, int rank) -> Variables {
+    return {{"OMPI_COMM_WORLD_RANK", to_string(rank)},
+            {"OMPI_COMM_WORLD_LOCAL_RANK", to_string(rank)},
+            {"OMPI_COMM_WORLD_SIZE", "2"},
+            {"PMIX_NAMESPACE", job_name(job)}};
+  });
+}
+
+TEST_P(Launchers, TwoStepsOfOneSlurmJob) {
+  join_two_jobs([](int job, int rank) -> Variables {
+    return {{"SLURM_PROCID", to_string(rank)},
+            {"SLURM_NTASKS", "2"},
+            {"SLURM_JOB_ID", job_name(0)},
+            {"SLURM_STEP_ID", to_string(job)}};
+  });
+}
+
+TEST_P(Launchers, TorchrunInsideASlurmTask) {
+  const std::array ports = {free_port(), free_port()};
+  join_two_jobs([&](int job, int rank) {
+    Variables variables = torchrun_variables(rank, 2, ports.at(job));
+    variables.insert({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "1"}, {"SLURM_JOB_ID", "1"}});
+    return variables;
+  });
+}
+
+TEST_P(Launchers, PmiAlone) {
+  const Job job{.launch = Launch::kProcesses,
+                .environment = [](int rank) -> Variables {
+                  return {{"PMI_RANK", to_string(rank)}, {"PMI_SIZE", "2"}};
+                },
+                .joined = false};
+  run_job(job, [](Rank& rank) {
+    rank.adopt(MUST(Context::join_from_environment({.device = DeviceKind::kCpu})));
+    EXPECT_EQ(rank.context().rank(), rank.index());
+    expect_usable(rank, rank.world());
+  });
+}
+
+TEST_P(Launchers, AnIdInTheEnvironment) {
+  const std::array ids = {MUST(UniqueId::generate()), MUST(UniqueId::generate())};
+  join_two_jobs([&](int job, int rank) -> Variables {
+    return {{"RANK", to_string(rank)}, {"WORLD_SIZE", "2"}, {"UNJAM_ID", ids.at(job).to_string()}};
+  });
+}
+
+TEST_P(Launchers, MissingOrMalformedVariablesAreNamed) {
+  expect_environment_refused({}, "RANK");
+  const Variables spoilers = {{"RANK", "first"},         {"WORLD_SIZE", "0"},
+                              {"UNJAM_ID", "nonsense"},  {"UNJAM_DEVICE", "abacus"},
+                              {"UNJAM_ALGO", "fastest"}, {"LOCAL_RANK", "-1"}};
+  for (const auto& spoiler : spoilers) {
+    Variables variables = torchrun_variables(0, 1, free_port());
+    variables[spoiler.first] = spoiler.second;
+    expect_environment_refused(variables, spoiler.first.c_str());
+  }
+}
+
+TEST_P(Joining, FromTorchrunsVariablesWithSettingsFromBothPlaces) {
+  const std::string port = free_port();
+  const Job job{.launch = Launch::kProcesses,
+                .environment =
+                    [&port](int rank) {
+                      Variables variables = torchrun_variables(rank, 2, port);
+                      variables["UNJAM_DEVICE"] = on_cuda() ? "cuda" : "cpu";
+                      variables["UNJAM_POLICY"] = "every_step";
+                      variables["UNJAM_ALGO"] = rank == 0 ? "tree" : "one_shot";
+                      return variables;
+                    },
+                .joined = false};
+  run_job(job, [](Rank& rank) {
+    // The ranks would differ in UNJAM_ALGO if the options did not go first.
+    rank.adopt(MUST(Context::join_from_environment({.settings = {{"UNJAM_ALGO", "ring"}}})));
+    EXPECT_EQ(rank.context().rank(), rank.index());
+    EXPECT_EQ(rank.context().device(), rank.options().device);
+    EXPECT_EQ(rank.context().cuda_device(), rank.options().cuda_device.value_or(-1));
+    expect_usable(rank, rank.world());
+    EXPECT_GT(rank.context().counters().context_saves, 0U);
+  });
+}
+
+TEST_P(Joining, WithAnIdThatTravelledAsText) {
+  run_job({.ranks = 2, .joined = false}, [](Rank& rank) {
+    const UniqueId id =
+        rank.index() == 0 ? rank.id() : MUST(UniqueId::parse(rank.id().to_string()));
+    if (rank.index() == 0)
+      std::this_thread::sleep_for(kPause);  // The first rank need not be first.
+    rank.adopt(MUST(Context::join(id, rank.index(), 2, rank.options())));
+    rank.meet();
+    expect_usable(rank, rank.world());
+  });
+}
+
+TEST_P(Joining, BadArgumentsAreRefused) {
+  run_job({.ranks = 1, .joined = false}, [](Rank& rank) {
+    const Options options = rank.options();
+    EXPECT_FAILURE(Context::join(rank.id(), 2, 2, options), Code::kInvalidArgument, {"rank"});
+    EXPECT_FAILURE(Context::join(rank.id(), -1, 2, options), Code::kInvalidArgument, {"rank"});
+    EXPECT_FAILURE(Context::join(rank.id(), 0, 0, options), Code::kInvalidArgument);
+    EXPECT_FAILURE(Context::join(rank.id(), 0, 65, options), Code::kInvalidArgument, {"64"});
+    EXPECT_FAILURE(UniqueId::parse(""), Code::kInvalidArgument);
+    EXPECT_FAILURE(UniqueId::parse("not an id"), Code::kInvalidArgument);
+  });
+}
+
+TEST_P(Joining, AMalformedSettingIsNamed) {
+  run_job({.ranks = 1, .joined = false}, [](Rank& rank) {
+    const std::vector<std::pair<std::string, std::string>> settings = {
+        {"UNJAM_ALGO", "rings"},     {"UNJAM_REPRODUCIBLE", "2"}, {"UNJAM_POLICY", "fair"},
+        {"UNJAM_MAX_BLOCKS", "0"},   {"UNJAM_MAX_BLOCKS", "65"},  {"UNJAM_MAX_BLOCKS", "4x"},
+        {"UNJAM_MAX_PENDING", "-1"}, {"UNJAM_MAX_PENDING", "0"},  {"UNJAM_TIMEOUT_S", "soon"},
+        {"UNJAM_TIMEOUT_S", "-1"},   {"UNJAM_TIMEOUT_S", "nan"},  {"UNJAM_LINK", "pigeon"},
+        {"UNJAM_DEVICE", "abacus"},  {"UNJAM_AGLO", "ring"}};
+    for (const auto& setting : settings) {
+      SCOPED_TRACE(setting.second);
+      EXPECT_FAILURE(join_with(rank, {setting}), Code::kInvalidSetting, {setting.first});
+    }
+    for (const char* plan : {"ring", "tree"}) {
+      EXPECT_FAILURE(join_with(rank, {{"UNJAM_ALGO", plan}, {"UNJAM_REPRODUCIBLE", "1"}}),
+                     Code::kInvalidSetting, {"UNJAM_REPRODUCIBLE"});
+    }
+    rank.adopt(MUST(join_with(rank, {{"UNJAM_MAX_BLOCKS", "64"}, {"UNJAM_TIMEOUT_S", "30.5"}})));
+    expect_usable(rank, rank.world());
+  });
+}
+
+TEST_P(Joining, RanksThatDifferInASharedSettingAllFail) {
+  const Variables odd_settings = {
+      {"UNJAM_ALGO", "ring"}, {"UNJAM_REPRODUCIBLE", "1"}, {"UNJAM_LINK", "host"}};
+  for (const auto& odd : odd_settings) {
+    run_job({.ranks = 3, .joined = false}, [&odd](Rank& rank) {
+      EXPECT_FAILURE(join_with(rank, rank.index() == 2 ? Variables{odd} : Variables()),
+                     Code::kInvalidSetting, {odd.first});
+    });
+  }
+}
+
+TEST_P(Joining, RanksMayDifferInTheirOwnSettings) {
+  run_job({.ranks = 3, .joined = false}, [](Rank& rank) {
+    const std::array policies = {"sticky", "round_robin", "every_step"};
+    rank.adopt(MUST(join_with(rank, {{"UNJAM_POLICY", policies.at(rank.index())},
+                                     {"UNJAM_MAX_BLOCKS", to_string(1 + 2 * rank.index())},
+                                     {"UNJAM_MAX_PENDING", to_string(8 << rank.index())}})));
+    rank.meet();
+    Trial(rank, rank.world(), {.count = 8 * kLargeCount}).complete();
+  });
+}
+
+TEST_P(Joining, ARankThatNeverComesIsATimeout) {
+  for (const int absent : {0, 1}) {
+    run_job({.ranks = 2, .joined = false}, [absent](Rank& rank) {
+      if (rank.index() == absent) return;
+      EXPECT_FAILURE(join_with(rank, {{"UNJAM_TIMEOUT_S", "0.1"}}), Code::kTimeout);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace unjam::test

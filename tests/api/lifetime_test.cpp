@@ -1,0 +1,100 @@
+// A context that idles, and one that leaves.
+
+#include <cstdint>
+#include <ctime>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "tests/support/harness.hpp"
+
+namespace unjam::test {
+namespace {
+
+SUITE_ON_CPU_AND_CUDA(Lifetime);
+
+TEST_P(Lifetime, AnIdleContextHoldsNoDaemonAndNoCore) {
+  run_job({.ranks = 2}, [](Rank& rank) {
+    expect_usable(rank, rank.world());
+    rank.stream().run(rank.world(), barrier());
+    rank.stream().sync();
+    EXPECT_TRUE(eventually([&] { return rank.context().counters().live_daemons == 0; }));
+    rank.meet();
+
+    const std::uint64_t launches = rank.context().counters().daemon_launches;
+    const std::clock_t before = std::clock();
+    std::this_thread::sleep_for(400ms);
+    EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 25) << "more than a tenth of a core";
+    EXPECT_EQ(rank.context().counters().daemon_launches, launches);
+    EXPECT_LE(rank.context().counters().device_bytes, 72 * kMiB);  // With one wide lane.
+    rank.meet();
+    expect_usable(rank, rank.world());
+  });
+}
+
+TEST_P(Lifetime, LeavingAbortsCallsInFlightWithNoHelpFromPeers) {
+  run_job({.ranks = 3}, [](Rank& rank) {
+    const Group world = rank.world();
+    const std::vector<Trial> trials = {Trial(rank, world, {.count = kLargeCount}),
+                                       Trial(rank, world, {.tag = 1})};
+    std::vector<Work> works;
+    if (rank.index() != 2) works = start_all(trials);
+    rank.meet();
+    if (rank.index() == 0) {
+      rank.leave();
+      for (const Work& work : works) {
+        EXPECT_TRUE(work.test());
+        EXPECT_FAILURE(work.wait(), Code::kAborted);
+      }
+      EXPECT_FALSE(world.start(barrier()).ok());
+      EXPECT_FALSE(world.split(0, 0).ok());
+    }
+    for (const Work& work : works) {
+      // A peer may hear of the abort or of the departure first.
+      const Status status = work.wait();
+      EXPECT_FAILURE(status, status.code() == Code::kPeerLost ? Code::kPeerLost : Code::kAborted);
+    }
+  });
+}
+
+TEST_P(Lifetime, LeavingLetsCallsFinishThatCan) {
+  run_job({.ranks = 2, .launch = Launch::kProcesses}, [](Rank& rank) {
+    const Trial trial(rank, rank.world(), {.count = kLargeCount});
+    rank.meet();
+    if (rank.index() == 1) std::this_thread::sleep_for(kPause);
+    const Work work = trial.start();
+    if (rank.index() == 0) rank.leave();
+    trial.finish(work);
+  });
+}
+
+TEST_P(Lifetime, ARankThatHasLeftOwesNothingAndIsNamedWhenMissed) {
+  run_job({.ranks = 2, .launch = Launch::kProcesses}, [](Rank& rank) {
+    const Trial trial(rank, rank.world(), {.collective = Collective::kBroadcast});
+    if (rank.index() == 0) {
+      trial.complete();
+      rank.leave();
+    }
+    rank.meet();
+    if (rank.index() == 0) return;
+    std::this_thread::sleep_for(kPause);
+    trial.complete();
+    EXPECT_FAILURE(complete(rank.world(), barrier()), Code::kPeerLost, {"rank 0"});
+  });
+}
+
+TEST_P(Lifetime, AllocationsAreAlignedAndOutliveTheirContext) {
+  run_job({.ranks = 1}, [](Rank& rank) {
+    const std::uint64_t held_bytes = rank.context().counters().device_bytes;
+    const Allocation memory = MUST(rank.context().allocate(12));
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(memory.get()) % (4 * kKiB), 0U);
+    EXPECT_EQ(rank.context().counters().device_bytes, held_bytes);
+    const Buffer x(std::static_pointer_cast<std::byte>(memory), 12, rank.stream());
+    x.write<int>({1, 2, 3});
+    rank.leave();
+    EXPECT_EQ(x.read<int>(), (std::vector{1, 2, 3}));
+  });
+}
+
+}  // namespace
+}  // namespace unjam::test

@@ -1,0 +1,233 @@
+// Every type with every reduction, and the promises about bits.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "tests/support/harness.hpp"
+
+namespace unjam::test {
+namespace {
+
+SUITE_ON_CPU_AND_CUDA(Numbers);
+
+void under_every_plan(int ranks, const std::function<void(Rank&)>& body) {
+  for (const char* plan : kPlans) {
+    run_job({.ranks = ranks, .settings = {{"UNJAM_ALGO", plan}}}, body);
+  }
+}
+
+void try_every_type_and_reduction(Rank& rank, Shape shape) {
+  for (int type = 0; type < kTypeCount; ++type) {
+    for (int op = 0; op < kOpCount; ++op) {
+      shape.type = static_cast<DataType>(type);
+      shape.op = static_cast<ReduceOp>(op);
+      ++shape.seed;
+      if (is_allowed(shape.type, shape.op)) Trial(rank, rank.world(), shape).complete();
+    }
+  }
+}
+
+// All-reduces copies of one element, enough for the vector loop and its tail, and checks that they
+// come out alike.
+Bits all_reduce_element(Rank& rank, DataType type, ReduceOp op, Bits element) {
+  constexpr std::size_t kCopies = 67;
+  Bytes bytes(kCopies * size_of(type));
+  for (std::size_t i = 0; i < kCopies; ++i) store(type, element, &bytes[i * size_of(type)]);
+  const Buffer x = rank.buffer_of(bytes);
+  MUST(complete(rank.world(), all_reduce(x.data(), x.data(), kCopies, type, op)));
+  bytes = x.read();
+  EXPECT_TRUE(std::equal(bytes.data() + size_of(type), bytes.data() + bytes.size(), bytes.data()))
+      << name_of(op) << " of " << name_of(type);
+  return load(type, bytes.data());
+}
+
+double all_reduce_real(Rank& rank, DataType type, ReduceOp op, double value) {
+  return decode(type, all_reduce_element(rank, type, op, encode(type, value)));
+}
+
+// Checks that all ranks get the same bits from sums that round, and returns a hash of them.
+std::uint64_t hash_of_rounded_sums(Rank& rank) {
+  std::uint64_t hash = 0;
+  for (const DataType type : {DataType::kFloat8E4M3, DataType::kBfloat16, DataType::kFloat32}) {
+    for (const std::size_t count : {std::size_t{301}, kLargeCount}) {
+      const Shape shape{.count = count, .type = type, .rounds = true};
+      Bytes bytes(count * size_of(type));
+      for (std::size_t i = 0; i < count; ++i) {
+        store(type, input_element(shape, rank.index(), i), &bytes[i * size_of(type)]);
+      }
+      const Buffer x = rank.buffer_of(bytes);
+      MUST(complete(rank.world(), all_reduce(x.data(), x.data(), count, type)));
+      bytes = x.read();
+      const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+      hash = scramble(hash) ^ std::hash<std::string_view>()(text);
+    }
+  }
+  EXPECT_EQ(rank.exchange(hash), std::vector<std::uint64_t>(rank.size(), hash));
+  return hash;
+}
+
+TEST_P(Numbers, EveryTypeAndReductionUnderEveryPlan) {
+  under_every_plan(4, [](Rank& rank) { try_every_type_and_reduction(rank, {.count = 203}); });
+}
+
+TEST_P(Numbers, EveryTypeAndReductionInTheOtherReducingCollectives) {
+  for (const char* plan : {"ring", "one_shot"}) {
+    run_job({.ranks = 4, .settings = {{"UNJAM_ALGO", plan}}}, [](Rank& rank) {
+      try_every_type_and_reduction(rank,
+                                   {.collective = Collective::kReduce, .count = 67, .peer = 1});
+      try_every_type_and_reduction(rank, {.collective = Collective::kReduceScatter, .count = 67});
+    });
+  }
+}
+
+TEST_P(Numbers, EveryTypeAndReductionInALargeCall) {
+  run_job({.ranks = 2}, [](Rank& rank) {
+    for (int number = 0; number < kTypeCount * kOpCount; number += kSanitized ? 7 : 1) {
+      const auto type = static_cast<DataType>(number / kOpCount);
+      const auto op = static_cast<ReduceOp>(number % kOpCount);
+      if (!is_allowed(type, op)) continue;
+      Trial(rank, rank.world(), {.count = 64 * kKiB / size_of(type) + 3, .type = type, .op = op})
+          .complete();
+    }
+  });
+}
+
+TEST_P(Numbers, ALoneRankStillScalesAndTurnsValuesLogical) {
+  run_job({.ranks = 1}, [](Rank& rank) {
+    try_every_type_and_reduction(rank, {.count = 67});
+    try_every_type_and_reduction(rank, {.count = 67, .in_place = true});
+  });
+}
+
+TEST_P(Numbers, DirectPlansRoundOnceInRankOrder) {
+  for (const char* plan : {"one_shot", "two_shot"}) {
+    run_job({.ranks = 4, .settings = {{"UNJAM_ALGO", plan}}}, [](Rank& rank) {
+      for (const DataType type : kFloatingTypes) {
+        for (int op = 0; op <= static_cast<int>(ReduceOp::kScaledSum); ++op) {
+          const Shape shape{
+              .count = 515, .type = type, .op = static_cast<ReduceOp>(op), .rounds = true};
+          Trial(rank, rank.world(), shape).complete();
+        }
+      }
+    });
+  }
+}
+
+// An element's inputs are the same at every size, and so is the reference's result.
+TEST_P(Numbers, ReproducibleBitsDoNotDependOnSize) {
+  run_job({.ranks = 5, .settings = {{"UNJAM_REPRODUCIBLE", "1"}}}, [](Rank& rank) {
+    const std::size_t largest = thinned(300'001);
+    for (const std::size_t count : {std::size_t{1}, kSmallCount, std::size_t{20'001}, largest}) {
+      for (const DataType type : {DataType::kFloat16, DataType::kFloat32}) {
+        Shape shape{.count = count, .type = type, .peer = 3, .rounds = true};
+        if (count < largest || type == DataType::kFloat32) {
+          Trial(rank, rank.world(), shape).complete();
+        }
+        shape.collective = Collective::kReduce;
+        Trial(rank, rank.world(), shape).complete();
+        shape.collective = Collective::kReduceScatter;
+        shape.count = count / 5 + 1;
+        Trial(rank, rank.world(), shape).complete();
+      }
+    }
+  });
+}
+
+TEST_P(Numbers, APlanGivesTheSameBitsOnEveryRankHoweverItIsPreempted) {
+  const auto report_hash = [](Rank& rank) {
+    const std::uint64_t hash = hash_of_rounded_sums(rank);
+    if (rank.index() == 0) rank.report(hash);
+  };
+  for (const char* plan : kPlans) {
+    const std::uint64_t usual =
+        run_job({.ranks = 5, .settings = {{"UNJAM_ALGO", plan}}}, report_hash);
+    const std::uint64_t preempted =
+        run_job({.ranks = 5, .settings = {{"UNJAM_ALGO", plan}, {"UNJAM_POLICY", "every_step"}}},
+                [&](Rank& rank) {
+                  report_hash(rank);
+                  EXPECT_GT(rank.context().counters().context_saves, 0U);
+                });
+    EXPECT_EQ(preempted, usual) << plan;
+  }
+}
+
+// A lane's first large call may run on its small staging, and a later one on wide staging.
+TEST_P(Numbers, ARepeatedCallGivesTheSameBits) {
+  under_every_plan(3, [](Rank& rank) {
+    const std::uint64_t first = hash_of_rounded_sums(rank);
+    EXPECT_EQ(hash_of_rounded_sums(rank), first);
+  });
+}
+
+TEST_P(Numbers, AnAverageNearTheLargestValueDoesNotOverflow) {
+  for (const int ranks : {3, 8}) {
+    under_every_plan(ranks, [](Rank& rank) {
+      for (const DataType type : kFloatingTypes) {
+        for (const double factor : {1.0, -1.0, 0.5}) {
+          const double value = factor * largest_finite(type);
+          const double average = all_reduce_real(rank, type, ReduceOp::kAverage, value);
+          // Each hop may round. The cap keeps a saturated fp8 sum, divided late, from passing.
+          const double slack = std::min(0.3, rank.size() * epsilon(type));
+          EXPECT_NEAR(average / value, 1, slack) << name_of(type) << " at " << value;
+        }
+      }
+    });
+  }
+}
+
+TEST_P(Numbers, MinAndMaxPropagateNanFromAnyRank) {
+  under_every_plan(3, [](Rank& rank) {
+    for (const DataType type : kFloatingTypes) {
+      for (const ReduceOp op : {ReduceOp::kMin, ReduceOp::kMax}) {
+        for (int source = 0; source < rank.size(); ++source) {
+          const double value = rank.index() == source ? std::nan("") : rank.index();
+          EXPECT_TRUE(std::isnan(all_reduce_real(rank, type, op, value)))
+              << name_of(op) << " of " << name_of(type) << " with NaN on rank " << source;
+        }
+      }
+    }
+  });
+}
+
+TEST_P(Numbers, EightBitFloatsSaturateAndWiderOnesOverflow) {
+  under_every_plan(3, [](Rank& rank) {
+    EXPECT_EQ(all_reduce_real(rank, DataType::kFloat8E4M3, ReduceOp::kSum, 256), 448);
+    EXPECT_EQ(all_reduce_real(rank, DataType::kFloat8E5M2, ReduceOp::kSum, -32768), -57344);
+    EXPECT_EQ(all_reduce_real(rank, DataType::kFloat16, ReduceOp::kSum, 32768), INFINITY);
+  });
+}
+
+TEST_P(Numbers, SubnormalsAreNotFlushedToZero) {
+  under_every_plan(3, [](Rank& rank) {
+    for (const DataType type : kFloatingTypes) {
+      EXPECT_EQ(all_reduce_element(rank, type, ReduceOp::kSum, 1), 3U) << name_of(type);
+    }
+  });
+}
+
+TEST_P(Numbers, IntegerSumsWrapAndAveragesRoundTowardZero) {
+  under_every_plan(3, [](Rank& rank) {
+    const auto reduce_int8 = [&rank](ReduceOp op, const std::array<int, 3>& values) {
+      const auto element = static_cast<std::uint8_t>(values.at(rank.index()));
+      return static_cast<std::int8_t>(all_reduce_element(rank, DataType::kInt8, op, element));
+    };
+    EXPECT_EQ(reduce_int8(ReduceOp::kSum, {100, 100, 100}), 44);
+    EXPECT_EQ(reduce_int8(ReduceOp::kAverage, {100, 100, 100}), 14);
+    EXPECT_EQ(reduce_int8(ReduceOp::kAverage, {-3, -3, -2}), -2);
+    EXPECT_EQ(reduce_int8(ReduceOp::kAverage, {3, 3, 2}), 2);
+  });
+}
+
+TEST_P(Numbers, ASumOfBoolsIsTheirOr) {
+  under_every_plan(3, [](Rank& rank) {
+    EXPECT_EQ(all_reduce_element(rank, DataType::kBool, ReduceOp::kSum, rank.index() > 0), 1U);
+    EXPECT_EQ(all_reduce_element(rank, DataType::kBool, ReduceOp::kSum, 0), 0U);
+  });
+}
+
+}  // namespace
+}  // namespace unjam::test

@@ -1,0 +1,272 @@
+// Many calls at once: long queues, full ones, batches and priorities.
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tests/support/harness.hpp"
+
+namespace unjam::test {
+namespace {
+
+SUITE_ON_CPU_AND_CUDA(Queue);
+SUITE_ON_CPU_AND_CUDA(Batches);
+SUITE_ON_CPU_AND_CUDA(Priorities);
+
+// One all-reduce in place for each element of a buffer: far cheaper than as many trials.
+class TinySums {
+ public:
+  TinySums(Rank& rank, int calls) : model_(rank, rank.world(), shape_of(calls)) {}
+
+  Call call(int number) const {
+    std::byte* element = model_.input().data() + number * sizeof(std::uint32_t);
+    return all_reduce(element, element, 1, DataType::kUint32);
+  }
+
+  void verify(Where where = Where()) const { model_.verify(where); }
+
+ private:
+  static Shape shape_of(int calls) {
+    return {.count = static_cast<std::size_t>(calls), .in_place = true};
+  }
+
+  Trial model_;
+};
+
+// Rank 0 starts all its calls before rank 1 starts any.
+void pile_up_calls(Rank& rank, bool tagged) {
+  const int calls = thinned(10'000);
+  const TinySums sums(rank, calls);
+  if (rank.index() == 1) rank.meet();
+  std::vector<Work> works;
+  for (int i = 0; i < calls; ++i) {
+    const int number = tagged && rank.index() == 1 ? calls - 1 - i : i;
+    const Call call = sums.call(number);
+    works.push_back(MUST(rank.world().start(tagged ? call.with_tag(number) : call)));
+  }
+  if (rank.index() == 0) {
+    EXPECT_FALSE(works.front().test());
+    rank.meet();
+  }
+  for (const Work& work : works) MUST(work.wait());
+  sums.verify();
+}
+
+Batch batch_of(const std::vector<Trial>& trials) {
+  Batch batch;
+  for (const Trial& trial : trials) MUST(batch.add(trial.group(), trial.call()));
+  return batch;
+}
+
+TEST_P(Queue, TenThousandCallsArePending) {
+  run_job({.ranks = 2}, [](Rank& rank) { pile_up_calls(rank, /*tagged=*/false); });
+}
+
+TEST_P(Queue, TenThousandTaggedCallsArePendingInOppositeOrders) {
+  run_job({.ranks = 2}, [](Rank& rank) { pile_up_calls(rank, /*tagged=*/true); });
+}
+
+TEST_P(Queue, ThousandsOfStalledCallsHoldUpNoOtherGroup) {
+  run_job({.ranks = 2}, [](Rank& rank) {
+    const int calls = thinned(5'000);
+    const TinySums sums(rank, calls);
+    const Group other = rank.make_group();
+    std::vector<Work> works;
+    if (rank.index() == 1) expect_usable(rank, other);
+    for (int i = 0; i < calls; ++i) works.push_back(MUST(rank.world().start(sums.call(i))));
+    if (rank.index() == 0) expect_usable(rank, other);
+    for (const Work& work : works) MUST(work.wait());
+    sums.verify();
+  });
+}
+
+TEST_P(Queue, AFullQueueRefusesCallsAndThenTakesThemAgain) {
+  run_job({.ranks = 2, .settings = {{"UNJAM_MAX_PENDING", "8"}}}, [](Rank& rank) {
+    for (int round = 0; round < 3; ++round) {
+      const TinySums sums(rank, 8);
+      if (rank.index() == 1) rank.meet();
+      std::vector<Work> works;
+      for (int i = 0; i < 8; ++i) works.push_back(MUST(rank.world().start(sums.call(i))));
+      if (rank.index() == 0) {
+        Batch batch;
+        MUST(batch.add(rank.world(), barrier()));
+        EXPECT_FAILURE(rank.world().start(barrier()), Code::kQueueFull, {"UNJAM_MAX_PENDING"});
+        EXPECT_FAILURE(rank.world().start(barrier().with_tag(1)), Code::kQueueFull);
+        EXPECT_FAILURE(batch.start(), Code::kQueueFull);
+        rank.meet();
+      }
+      for (const Work& work : works) MUST(work.wait());
+      sums.verify();
+    }
+    // No refused call took a place in the order of a lane or a tag.
+    expect_usable(rank, rank.world());
+    Trial(rank, rank.world(), {.tag = 1}).complete();
+  });
+}
+
+TEST_P(Queue, OneStalledCallDoesNotUseUpTheQueue) {
+  run_job({.ranks = 2, .settings = {{"UNJAM_MAX_PENDING", "4"}}}, [](Rank& rank) {
+    const Trial stalled(rank, rank.make_group(), {});
+    const TinySums sums(rank, 100);
+    std::optional<Work> work;
+    if (rank.index() == 0) work = stalled.start();
+    for (int i = 0; i < 100; ++i) MUST(complete(rank.world(), sums.call(i)));
+    sums.verify();
+    stalled.finish(work ? *work : stalled.start());
+  });
+}
+
+TEST_P(Batches, AnEmptyOneHasFinished) {
+  run_job({.ranks = 1}, [](Rank& rank) {
+    const Batch batch;
+    EXPECT_EQ(batch.size(), 0U);
+    const Work work = MUST(batch.start());
+    EXPECT_TRUE(work.test());
+    MUST(work.wait());
+    MUST(work.stream_wait(rank.stream().handle()));
+    MUST(batch.run(rank.stream().handle()));
+  });
+}
+
+TEST_P(Batches, OneOfEverythingCanBeStartedAgainInEveryWay) {
+  run_job({.ranks = 3}, [](Rank& rank) {
+    const Group other = rank.make_group({2, 0, 1});
+    std::vector<Trial> trials = {
+        Trial(rank, rank.world(), {.collective = Collective::kReceive, .peer = rank.previous()}),
+        Trial(rank, rank.world(), {.collective = Collective::kSend, .peer = rank.next()}),
+        Trial(rank, rank.world(), {.count = kLargeCount, .tag = 4, .seed = 1})};
+    for (const Collective collective : kCollectives) {
+      trials.emplace_back(rank, other, Shape{.collective = collective, .seed = trials.size()});
+    }
+    const Batch batch = batch_of(trials);
+    EXPECT_EQ(batch.size(), trials.size());
+
+    // Each rank goes through the three ways in an order of its own.
+    for (const int way : order_of(rank.index(), 3, 0)) {
+      if (way == 0) MUST(MUST(batch.start()).wait());
+      if (way == 1) MUST(MUST(batch.start(rank.stream().handle())).wait());
+      if (way == 2) MUST(batch.run(rank.stream().handle()));
+      for (const Trial& trial : trials) {
+        trial.verify();
+        trial.reset();
+      }
+    }
+  });
+}
+
+TEST_P(Batches, OneFinishesOnlyWithItsLastCallAndMatchesSingleCalls) {
+  run_job({.ranks = 2}, [](Rank& rank) {
+    const std::vector<Trial> trials = {Trial(rank, rank.world(), {.seed = 1}),
+                                       Trial(rank, rank.make_group(), {.seed = 2})};
+    if (rank.index() == 1) {
+      trials[1].complete();
+      rank.meet();
+      rank.meet();
+      trials[0].complete();
+      return;
+    }
+    const Work work = MUST(batch_of(trials).start());  // The Batch itself is gone at once.
+    rank.meet();
+    EXPECT_FALSE(work.wait_for(kPause));
+    rank.meet();
+    finish_all(trials, {work, work});
+  });
+}
+
+TEST_P(Batches, OneMayBeFarLongerThanTheQueue) {
+  run_job({.ranks = 2, .settings = {{"UNJAM_MAX_PENDING", "16"}}}, [](Rank& rank) {
+    const int calls = thinned(3'000);
+    for (const bool tagged : {false, true}) {
+      const TinySums sums(rank, calls);
+      Batch batch;
+      for (int i = 0; i < calls; ++i) {
+        const int number = tagged && rank.index() == 1 ? calls - 1 - i : i;
+        const Call call = sums.call(number);
+        MUST(batch.add(rank.world(), tagged ? call.with_tag(number) : call));
+      }
+      MUST(rank.index() == 0 ? batch.run(rank.stream().handle()) : MUST(batch.start()).wait());
+      sums.verify();
+    }
+  });
+}
+
+TEST_P(Batches, ARefusedCallLeavesItAsItWas) {
+  run_job({.ranks = 2}, [](Rank& rank) {
+    const Trial trial(rank, rank.world(), {});
+    Batch batch = batch_of({trial});
+    EXPECT_FAILURE(batch.add(rank.world(), send(trial.input().data(), 1, DataType::kInt8, 2)),
+                   Code::kInvalidArgument);
+    EXPECT_EQ(batch.size(), 1U);
+    trial.finish(MUST(batch.start()));
+  });
+}
+
+TEST_P(Batches, AnEndedGroupKeepsAllItsCallsFromStarting) {
+  run_job({.ranks = 2}, [](Rank& rank) {
+    const Group ended = rank.make_group();
+    const Trial never(rank, rank.world(), {.seed = 1});
+    Batch batch = batch_of({never});
+    MUST(batch.add(ended, barrier()));
+    rank.meet();
+    if (rank.index() == 0) {
+      ended.abort();
+      EXPECT_FAILURE(batch.start(), Code::kAborted);
+    }
+    expect_usable(rank, rank.world());
+    never.verify_untouched();
+  });
+}
+
+// The urgent call starts later and is longer, so neither arrival nor fair shares would favour it.
+TEST_P(Priorities, AnUrgentCallOvertakesOneThatIsUnderWay) {
+  run_job({.ranks = 2, .settings = {{"UNJAM_MAX_BLOCKS", "1"}}}, [](Rank& rank) {
+    const Group other = rank.make_group();
+    const std::size_t count = (kSanitized ? 2 : 8) * kMiB;
+    const Buffer x = rank.buffer_of(std::vector<int>(count));
+    const Buffer y = rank.buffer_of(std::vector<int>(count + count / 2));
+    const Call usual = all_reduce(x.data(), x.data(), count, DataType::kInt32);
+    const Call urgent = all_reduce(y.data(), y.data(), count + count / 2, DataType::kInt32);
+
+    // A thread that loses its core between the two starts, or after the wait, spoils a round.
+    int overtaken = 0;
+    for (int round = 0; round < 7; ++round) {
+      rank.meet();
+      const Work first = MUST(rank.world().start(usual));
+      MUST(complete(other, urgent.with_priority(50)));
+      if (!first.test()) ++overtaken;
+      MUST(first.wait());
+    }
+    EXPECT_GE(overtaken, 4);
+  });
+}
+
+TEST_P(Priorities, AStalledUrgentCallStarvesNobody) {
+  run_job({.ranks = 2, .settings = {{"UNJAM_MAX_BLOCKS", "1"}}}, [](Rank& rank) {
+    const Trial urgent(rank, rank.make_group(), {.count = kLargeCount, .seed = 1});
+    const Trial humble(rank, rank.world(), {.count = kLargeCount, .seed = 2});
+    std::optional<Work> work;
+    if (rank.index() == 0) work = MUST(urgent.group().start(urgent.call().with_priority(100)));
+    humble.finish(MUST(rank.world().start(humble.call().with_priority(-100))));
+    urgent.finish(work ? *work : urgent.start());
+  });
+}
+
+TEST_P(Priorities, RanksNeedNotAgreeOnThem) {
+  run_job({.ranks = 3, .settings = {{"UNJAM_MAX_BLOCKS", "1"}}}, [](Rank& rank) {
+    const std::vector<Group> groups = {rank.world(), rank.make_group(), rank.make_group()};
+    std::vector<Trial> trials;
+    for (std::uint64_t i = 0; i < 6; ++i) {
+      trials.emplace_back(rank, groups[i % 3], Shape{.count = 2 * kLargeCount, .seed = i});
+    }
+    const std::vector<int> places = order_of(rank.index(), 6, 0);
+    std::vector<Work> works;
+    for (std::size_t i = 0; i < trials.size(); ++i) {
+      works.push_back(
+          MUST(trials[i].group().start(trials[i].call().with_priority(40 * places[i] - 100))));
+    }
+    finish_all(trials, works);
+  });
+}
+
+}  // namespace
+}  // namespace unjam::test
