@@ -18,9 +18,17 @@ class TinySums {
  public:
   TinySums(Rank& rank, int calls) : model_(rank, rank.world(), shape_of(calls)) {}
 
-  Call call(int number) const {
+  Call call(std::size_t number) const {
     std::byte* element = model_.input().data() + number * sizeof(std::uint32_t);
     return all_reduce(element, element, 1, DataType::kUint32);
+  }
+
+  std::vector<Work> start_all() const {
+    std::vector<Work> works;
+    while (works.size() < model_.call().count) {
+      works.push_back(MUST(model_.group().start(call(works.size()))));
+    }
+    return works;
   }
 
   void verify(Where where = Where()) const { model_.verify(where); }
@@ -68,12 +76,10 @@ TEST_P(Queue, TenThousandTaggedCallsArePendingInOppositeOrders) {
 
 TEST_P(Queue, ThousandsOfStalledCallsHoldUpNoOtherGroup) {
   run_job({.ranks = 2}, [](Rank& rank) {
-    const int calls = thinned(5'000);
-    const TinySums sums(rank, calls);
+    const TinySums sums(rank, thinned(5'000));
     const Group other = rank.make_group();
-    std::vector<Work> works;
     if (rank.index() == 1) expect_usable(rank, other);
-    for (int i = 0; i < calls; ++i) works.push_back(MUST(rank.world().start(sums.call(i))));
+    const std::vector<Work> works = sums.start_all();
     if (rank.index() == 0) expect_usable(rank, other);
     for (const Work& work : works) MUST(work.wait());
     sums.verify();
@@ -85,8 +91,7 @@ TEST_P(Queue, AFullQueueRefusesCallsAndThenTakesThemAgain) {
     for (int round = 0; round < 3; ++round) {
       const TinySums sums(rank, 8);
       if (rank.index() == 1) rank.meet();
-      std::vector<Work> works;
-      for (int i = 0; i < 8; ++i) works.push_back(MUST(rank.world().start(sums.call(i))));
+      const std::vector<Work> works = sums.start_all();
       if (rank.index() == 0) {
         Batch batch;
         MUST(batch.add(rank.world(), barrier()));
