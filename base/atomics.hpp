@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstring>
+#include <cuda/atomic>
+
+#include "base/portable.hpp"
+
+namespace unjam::core {
+
+// For words that the host or another rank touches. They may lie in mapped host memory, where only
+// loads and stores are atomic.
+template <class T>
+UNJAM_PORTABLE auto system_atomic(T& word) {
+  return cuda::atomic_ref<T, cuda::thread_scope_system>(word);
+}
+
+// For words that only this rank's daemon touches.
+template <class T>
+UNJAM_PORTABLE auto device_atomic(T& word) {
+  return cuda::atomic_ref<T, cuda::thread_scope_device>(word);
+}
+
+constexpr auto kRelaxed = cuda::memory_order_relaxed;
+constexpr auto kAcquire = cuda::memory_order_acquire;
+constexpr auto kRelease = cuda::memory_order_release;
+constexpr auto kAcqRel = cuda::memory_order_acq_rel;
+
+// A run of acquires followed by device_fence(), or of releases that follow one. The GPU pays for
+// one fence instead of one each; ThreadSanitizer, which cannot follow fences, sees plain orders.
+#ifdef __CUDA_ARCH__
+constexpr auto kFencedAcquire = kRelaxed;
+constexpr auto kFencedRelease = kRelaxed;
+UNJAM_PORTABLE void device_fence() {
+  cuda::atomic_thread_fence(kAcqRel, cuda::thread_scope_device);
+}
+#else
+constexpr auto kFencedAcquire = kAcquire;
+constexpr auto kFencedRelease = kRelease;
+UNJAM_PORTABLE void device_fence() {}
+#endif
+
+// Copies a record that the host has published and will leave alone. System-scope loads pass by the
+// caches, where a long-running kernel may still hold what the memory contained before.
+template <class Team, class Record>
+UNJAM_PORTABLE void fetch_from_host(Team& team, Record& to, Record& from) {
+  static_assert(sizeof(Record) % sizeof(u64) == 0 && alignof(Record) >= alignof(u64));
+  for (u64 i = team.rank(); i < sizeof(Record) / sizeof(u64); i += Team::kSize) {
+    // Ordered by the caller's acquire of whatever announced the record.
+    const u64 word = system_atomic(reinterpret_cast<u64*>(&from)[i]).load(kRelaxed);
+    memcpy(reinterpret_cast<u64*>(&to) + i, &word, sizeof word);
+  }
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <chrono>
+
+namespace unjam::core {
+
+using Clock = std::chrono::steady_clock;
+using Nanoseconds = std::chrono::nanoseconds;
+
+// The moment `limit` from now, also for limits that stand for "for ever".
+inline Clock::time_point deadline_in(Nanoseconds limit) {
+  constexpr std::chrono::hours kCentury{24 * 365 * 100};
+  return Clock::now() + (limit < kCentury ? limit : kCentury);
+}
+
+inline double to_seconds(Nanoseconds time) { return std::chrono::duration<double>(time).count(); }
+
+}  // namespace unjam::core

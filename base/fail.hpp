@@ -1,0 +1,28 @@
+#pragma once
+
+// Host code reports failure by throwing unjam::Error; the API turns it back into a Status.
+
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+#include "unjam/status.hpp"
+
+namespace unjam::core {
+
+template <class... Args>
+[[noreturn]] void fail(Code code, fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(code, fmt::format(format, std::forward<Args>(args)...));
+}
+
+// For a system call that has just failed and set errno.
+[[noreturn]] inline void fail_system(std::string_view doing) {
+  const int error = errno;
+  fail(error == ENOMEM || error == ENOSPC ? Code::kOutOfMemory : Code::kSystem, "cannot {}: {}",
+       doing, std::generic_category().message(error));
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,82 @@
+#pragma once
+
+// What code needs in order to compile for both the GPU and the CPU.
+//
+// Such code runs on a *team*: a thread block on the GPU, one thread on the CPU. Every thread of a
+// team takes the same path through functions that take a Team, which offers:
+//
+//   kSize, rank(), leads()   the team's size, this thread's index, and whether that is 0
+//   sync()                   a barrier, which also orders the team's memory accesses
+//   any(bool), max(u64)      a barrier that returns a vote to every thread
+//   now_ns()                 a monotonic clock; threads may read different values
+//   pause(waited_ns)         what to do between two polls
+//   move(Step)               the copy-and-reduce loops
+//   all_peers_arrived()      a hint that the call in hand no longer depends on a late rank
+//   serve_others()           from now on, that hint may be about another stream's call
+
+#include <cstddef>
+#include <cstdint>
+#include <cuda/std/bit>
+
+#ifdef __CUDACC__
+#define UNJAM_PORTABLE __host__ __device__ __forceinline__
+#else
+#define UNJAM_PORTABLE inline
+#endif
+
+#ifdef __CUDA_ARCH__
+#define UNJAM_UNROLL _Pragma("unroll")
+#else
+#define UNJAM_UNROLL
+#endif
+
+namespace unjam::core {
+
+using u8 = std::uint8_t;
+using u32 = std::uint32_t;
+using u64 = std::uint64_t;
+
+constexpr u64 kKiB = 1024;
+constexpr u64 kMiB = 1024 * kKiB;
+
+// By value: device code cannot bind std::min's references to the host's constants.
+template <class T>
+UNJAM_PORTABLE constexpr T least(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+UNJAM_PORTABLE constexpr T most(T a, T b) {
+  return a < b ? b : a;
+}
+
+UNJAM_PORTABLE constexpr u64 divide_up(u64 value, u64 by) { return (value + by - 1) / by; }
+UNJAM_PORTABLE constexpr u64 round_up(u64 value, u64 to) { return divide_up(value, to) * to; }
+
+// A set of ranks is a mask.
+constexpr u32 kMaxRanks = 64;
+UNJAM_PORTABLE constexpr u64 only(u32 rank) { return u64{1} << rank; }
+UNJAM_PORTABLE constexpr u64 all_of(u32 ranks) { return ranks == 64 ? ~u64{0} : only(ranks) - 1; }
+UNJAM_PORTABLE constexpr bool contains(u64 set, u32 rank) { return ((set >> rank) & 1) != 0; }
+UNJAM_PORTABLE u32 first_of(u64 set) { return static_cast<u32>(cuda::std::countr_zero(set)); }
+UNJAM_PORTABLE constexpr u64 without_first(u64 set) { return set & (set - 1); }
+
+UNJAM_PORTABLE constexpr u64 pack(u32 high, u32 low) { return u64{high} << 32 | low; }
+UNJAM_PORTABLE constexpr u32 high_half(u64 word) { return static_cast<u32>(word >> 32); }
+UNJAM_PORTABLE constexpr u32 low_half(u64 word) { return static_cast<u32>(word); }
+
+// Folds `value` into a running hash. It spreads bits; it does not resist an adversary.
+UNJAM_PORTABLE constexpr u64 mix(u64 hash, u64 value) {
+  hash = (hash ^ value) * 0x9e3779b97f4a7c15 + 1;
+  return (hash ^ (hash >> 29)) * 0xd6e8feb86659fd93;
+}
+
+// Everything that a team waits for is a change in one word. A null word means "not waiting".
+struct Watch {
+  u64* word = nullptr;
+  u64 seen = 0;
+
+  UNJAM_PORTABLE explicit operator bool() const { return word != nullptr; }
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,11 @@
+add_library(
+  unjam_transport STATIC
+  arena.cpp
+  bootstrap.cpp
+  cuda_driver.cpp
+  cuda_memory.cpp
+  exchange.cpp
+  heaps.cpp
+  host_memory.cpp
+  mesh.cpp)
+target_link_libraries(unjam_transport PUBLIC unjam_options fmt::fmt CUDA::cudart_static)

@@ -1,0 +1,47 @@
+#include "transport/arena.hpp"
+
+#include "transport/lane_layout.hpp"
+
+namespace unjam::core {
+
+Arena::Block Arena::allocate(u64 bytes) {
+  bytes = round_up(most<u64>(bytes, 1), kHeapGrain);
+  if (Block block = try_allocate(bytes)) return block;
+  const std::lock_guard lock(growing_);
+  for (;;) {
+    if (Block block = try_allocate(bytes)) return block;
+    add(grow_(bytes));
+  }
+}
+
+// First fit, which keeps to the oldest memory: peers have surely mapped that.
+Arena::Block Arena::try_allocate(u64 bytes) {
+  const std::lock_guard lock(mutex_);
+  for (auto range = free_.begin(); range != free_.end(); ++range) {
+    if (range->second < bytes) continue;
+    std::byte* const block = range->first;
+    auto node = free_.extract(range);
+    if (node.mapped() > bytes) {
+      node.key() += bytes;
+      node.mapped() -= bytes;
+      free_.insert(std::move(node));
+    }
+    return {block, {this, bytes}};
+  }
+  return {};
+}
+
+void Arena::add(std::span<std::byte> range) {
+  const std::lock_guard lock(mutex_);
+  auto added = free_.emplace(range.data(), range.size()).first;
+  const auto absorb_next = [&](auto first) {
+    const auto next = std::next(first);
+    if (next == free_.end() || first->first + first->second != next->first) return;
+    first->second += next->second;
+    free_.erase(next);
+  };
+  absorb_next(added);
+  if (added != free_.begin()) absorb_next(std::prev(added));
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "base/portable.hpp"
+
+namespace unjam::core {
+
+// Hands out blocks, aligned to kHeapGrain, of memory that it may not be able to touch itself.
+// Giving a block back makes no system or CUDA call, and never waits for a thread that does.
+class Arena {
+ public:
+  struct GiveBack {
+    Arena* arena;
+    u64 bytes;
+    void operator()(std::byte* block) const { arena->add({block, bytes}); }
+  };
+  using Block = std::unique_ptr<std::byte, GiveBack>;
+
+  // Returns at least so many bytes of new memory, or throws. One thread calls it at a time.
+  using Grow = std::function<std::span<std::byte>(u64 bytes)>;
+
+  explicit Arena(Grow grow) : grow_(std::move(grow)) {}
+
+  Block allocate(u64 bytes);
+
+ private:
+  Block try_allocate(u64 bytes);
+  void add(std::span<std::byte> range);
+
+  Grow grow_;
+  std::mutex growing_;
+  std::mutex mutex_;
+  std::map<std::byte*, u64> free_;
+};
+
+}  // namespace unjam::core

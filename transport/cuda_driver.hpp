@@ -1,0 +1,55 @@
+#pragma once
+
+// Access to CUDA. Driver functions are looked up at run time, so the library loads without one.
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <string_view>
+
+namespace unjam::core {
+
+struct CudaDriver {
+  decltype(&cuGetErrorString) get_error_string;
+  decltype(&cuDeviceGetAttribute) device_get_attribute;
+  decltype(&cuDevicePrimaryCtxRetain) primary_context_retain;
+  decltype(&cuCtxPushCurrent) context_push;
+  decltype(&cuCtxPopCurrent) context_pop;
+  decltype(&cuMemAddressReserve) address_reserve;
+  decltype(&cuMemAddressFree) address_free;
+  decltype(&cuMemCreate) create;
+  decltype(&cuMemRelease) release;
+  decltype(&cuMemMap) map;
+  decltype(&cuMemUnmap) unmap;
+  decltype(&cuMemSetAccess) set_access;
+  decltype(&cuMemExportToShareableHandle) export_handle;
+  decltype(&cuMemImportFromShareableHandle) import_handle;
+};
+
+const CudaDriver& cuda_driver();
+
+// These throw "cannot <doing>: <CUDA's reason>".
+void check_cuda(cudaError_t result, std::string_view doing);
+void check_cuda(CUresult result, std::string_view doing);
+
+// 0 without a driver.
+int count_gpus() noexcept;
+
+// The GPU's primary context. It is kept for the life of the process: destroying it would wait for
+// the whole device.
+CUcontext primary_context(int device);
+
+// Makes a context current for a while, and shields the thread from a graph capture under way.
+class CudaScope {
+ public:
+  explicit CudaScope(CUcontext context) noexcept;
+  CudaScope(const CudaScope&) = delete;
+  CudaScope& operator=(const CudaScope&) = delete;
+  ~CudaScope();
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+  bool pushed_;
+};
+
+}  // namespace unjam::core

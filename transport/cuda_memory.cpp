@@ -1,0 +1,203 @@
+// Memory for the CUDA back end. It comes from cuMem*, since cudaFree and cudaIpcCloseMemHandle wait
+// for every kernel on the device, and hold the driver's lock meanwhile.
+
+#include <bit>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <set>
+#include <vector>
+
+#include "base/fail.hpp"
+#include "transport/cuda_driver.hpp"
+#include "transport/memory.hpp"
+
+namespace unjam::core {
+namespace {
+
+// Reserved addresses, and whatever has been mapped into them.
+class CudaSpace final : public AddressSpace {
+ public:
+  CudaSpace(CUcontext context, int device, Where where, u64 span)
+      : context_(context), device_(device), where_(where), span_(span) {
+    const CudaScope scope(context_);
+    check_cuda(cuda_driver().address_reserve(&base_, span, kSegmentGrain, 0, 0),
+               fmt::format("reserve {} bytes of GPU addresses", span));
+  }
+
+  ~CudaSpace() override {
+    const CudaScope scope(context_);
+    for (const auto& [offset, bytes] : mapped_) cuda_driver().unmap(base_ + offset, bytes);
+    cuda_driver().address_free(base_, span_);
+  }
+
+  std::byte* base() const override { return std::bit_cast<std::byte*>(base_); }
+
+  void create_private(u64 bytes) {
+    const CudaScope scope(context_);
+    map(0, bytes, *allocate(bytes, CU_MEM_HANDLE_TYPE_NONE));
+  }
+
+  File create(u64 offset, u64 bytes) override {
+    const CudaScope scope(context_);
+    const Handle handle = allocate(bytes, kShared);
+    int descriptor = -1;
+    check_cuda(cuda_driver().export_handle(&descriptor, *handle, kShared, 0), "share GPU memory");
+    File segment(descriptor);
+    map(offset, bytes, *handle);
+    return segment;
+  }
+
+  void import(u64 offset, u64 bytes, const File& segment) override {
+    const CudaScope scope(context_);
+    CUmemGenericAllocationHandle raw = 0;
+    void* descriptor = std::bit_cast<void*>(std::intptr_t{segment.get()});
+    check_cuda(cuda_driver().import_handle(&raw, descriptor, kShared), "open a peer's memory");
+    map(offset, bytes, *own(raw));
+  }
+
+ private:
+  static constexpr auto kShared = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  // The memory lasts while a handle, a mapping or a descriptor does.
+  using Handle = std::shared_ptr<CUmemGenericAllocationHandle>;
+
+  static Handle own(CUmemGenericAllocationHandle raw) {
+    return {new CUmemGenericAllocationHandle(raw), [](const CUmemGenericAllocationHandle* handle) {
+              cuda_driver().release(*handle);
+              delete handle;
+            }};
+  }
+
+  Handle allocate(u64 bytes, CUmemAllocationHandleType sharing) const {
+    CUmemAllocationProp properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.requestedHandleTypes = sharing;
+    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device_};
+    if (where_ == Where::kHost) {
+      int node = 0;
+      cuda_driver().device_get_attribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device_);
+      properties.location = {CU_MEM_LOCATION_TYPE_HOST_NUMA, most(node, 0)};
+    }
+    CUmemGenericAllocationHandle raw = 0;
+    check_cuda(cuda_driver().create(&raw, bytes, &properties, 0),
+               fmt::format("allocate {} bytes of {} memory", bytes,
+                           where_ == Where::kHost ? "pinned host" : "GPU"));
+    return own(raw);
+  }
+
+  void map(u64 offset, u64 bytes, CUmemGenericAllocationHandle handle) {
+    check_cuda(cuda_driver().map(base_ + offset, bytes, 0, handle, 0), "map GPU memory");
+    const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, device_},
+                                 CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    const CUresult result = cuda_driver().set_access(base_ + offset, bytes, &access, 1);
+    if (result != CUDA_SUCCESS) cuda_driver().unmap(base_ + offset, bytes);
+    check_cuda(result, "give the GPU access to memory");
+    mapped_.emplace_back(offset, bytes);
+  }
+
+  CUcontext context_;
+  int device_;
+  Where where_;
+  u64 span_;
+  CUdeviceptr base_ = 0;
+  std::vector<std::pair<u64, u64>> mapped_;
+};
+
+// cudaFreeHost waits for the device too, so pinned blocks stay with the process and are used again.
+class PinnedPool {
+ public:
+  static PinnedPool& instance() {
+    static auto* pool = new PinnedPool;  // Outlives contexts that are destroyed at exit.
+    return *pool;
+  }
+
+  std::shared_ptr<void> take(u64 wanted) {
+    const u64 bytes = std::bit_ceil(wanted);
+    void* block = nullptr;
+    {
+      const std::lock_guard lock(mutex_);
+      if (auto node = spare_.extract(bytes)) block = node.mapped();
+    }
+    if (block == nullptr) {
+      check_cuda(cudaHostAlloc(&block, bytes, cudaHostAllocPortable | cudaHostAllocMapped),
+                 fmt::format("pin {} bytes of host memory", bytes));
+    }
+    std::memset(block, 0, wanted);
+    return {block, [this, bytes](void* used) {
+              const std::lock_guard lock(mutex_);
+              spare_.emplace(bytes, used);
+            }};
+  }
+
+ private:
+  std::mutex mutex_;
+  std::multimap<u64, void*> spare_;
+};
+
+class CudaMemory final : public Memory {
+ public:
+  explicit CudaMemory(int device) : device_(device), context_(primary_context(device)) {
+    const CudaScope scope(context_);
+    for (int other = 0, count = count_gpus(); other < count; ++other) {
+      cudaDeviceProp properties{};
+      check_cuda(cudaGetDeviceProperties(&properties, other), "query a GPU");
+      const auto id = std::bit_cast<DeviceId>(properties.uuid);
+      int reachable = 1;
+      if (other == device) {
+        id_ = id;
+        total_bytes_ = properties.totalGlobalMem;
+      } else {
+        check_cuda(cudaDeviceCanAccessPeer(&reachable, device, other), "query peer access");
+      }
+      if (reachable != 0) reachable_.insert(id);
+    }
+  }
+
+  std::shared_ptr<void> allocate(u64 wanted) override {
+    if (wanted > total_bytes_) {
+      fail(Code::kOutOfMemory, "cannot allocate {} bytes of memory: GPU {} has {}", wanted, device_,
+           total_bytes_);
+    }
+    const u64 bytes = round_up(wanted, kSegmentGrain);
+    auto space = std::make_shared<CudaSpace>(context_, device_, Where::kDevice, bytes);
+    space->create_private(bytes);
+    return {space, space->base()};
+  }
+
+  std::shared_ptr<void> allocate_pinned(u64 bytes) override {
+    const CudaScope scope(context_);
+    return PinnedPool::instance().take(bytes);
+  }
+
+  std::shared_ptr<AddressSpace> reserve(Where where, u64 /*heap_id*/) override {
+    return std::make_shared<CudaSpace>(context_, device_, where, kHeapSpan);
+  }
+
+  DeviceId id() const override { return id_; }
+  bool reaches(const DeviceId& other) const override { return reachable_.contains(other); }
+
+  bool can_access(const void* address) const override {
+    const CudaScope scope(context_);
+    cudaPointerAttributes attributes{};
+    if (cudaPointerGetAttributes(&attributes, address) != cudaSuccess) {
+      cudaGetLastError();
+      return false;
+    }
+    return attributes.type != cudaMemoryTypeUnregistered && attributes.devicePointer == address;
+  }
+
+ private:
+  int device_;
+  CUcontext context_;
+  DeviceId id_{};
+  u64 total_bytes_ = 0;
+  std::set<DeviceId> reachable_;
+};
+
+}  // namespace
+
+std::unique_ptr<Memory> make_cuda_memory(int device) {
+  return std::make_unique<CudaMemory>(device);
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,71 @@
+#include "transport/exchange.hpp"
+
+#include <fmt/ranges.h>
+
+#include "base/fail.hpp"
+
+namespace unjam::core {
+
+std::vector<std::string> Exchange::gather_bytes(u64 key, std::span<const int> members,
+                                                const std::string& own, std::string_view purpose) {
+  const Message message{.topic = Topic::kShare, .key = key, .text = own};
+  for (const int member : members) mesh_.send(member, message);
+
+  std::unique_lock lock(mutex_);
+  parts_[key][rank_] = message;
+  const auto deadline = deadline_in(timeout_);
+  for (bool late = false;; late = changed_.wait_until(lock, deadline) == std::cv_status::timeout) {
+    std::vector<std::string> texts;
+    std::vector<std::string> missing;
+    const std::map<int, Message>& parts = parts_[key];
+    for (const int member : members) {
+      const auto part = parts.find(member);
+      if (part != parts.end() && part->second.code != Code::kOk) {
+        fail(part->second.code, "rank {} failed to {}: {}", member, purpose, part->second.text);
+      }
+      if (part != parts.end()) {
+        texts.push_back(part->second.text);
+      } else if (contains(gone_, member)) {
+        fail(Code::kPeerLost, "rank {} left before it could {}", member, purpose);
+      } else {
+        missing.push_back(fmt::format("rank {}", member));
+      }
+    }
+    if (missing.empty()) {
+      parts_.erase(key);
+      return texts;
+    }
+    if (closed_) fail(Code::kAborted, "rank {}'s context was destroyed", rank_);
+    if (late) {
+      fail(Code::kTimeout, "rank {} timed out after {:g} s waiting for {} to {}", rank_,
+           to_seconds(timeout_), fmt::join(missing, ", "), purpose);
+    }
+  }
+}
+
+void Exchange::withdraw(u64 key, std::span<const int> members, const Error& reason) {
+  for (const int member : members) {
+    mesh_.send(member, {Topic::kShare, reason.code(), key, 0, 0, reason.what()});
+  }
+}
+
+void Exchange::deliver(int peer, Message message) {
+  const std::lock_guard lock(mutex_);
+  const u64 key = message.key;
+  parts_[key].insert_or_assign(peer, std::move(message));
+  changed_.notify_all();
+}
+
+void Exchange::note_gone(int peer) {
+  const std::lock_guard lock(mutex_);
+  gone_ |= only(peer);
+  changed_.notify_all();
+}
+
+void Exchange::close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  changed_.notify_all();
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,58 @@
+#pragma once
+
+// A host-side all-gather over the mesh, for setting up contexts and groups.
+
+#include <condition_variable>
+#include <cstring>
+#include <map>
+#include <span>
+#include <type_traits>
+
+#include "transport/mesh.hpp"
+
+namespace unjam::core {
+
+class Exchange {
+ public:
+  Exchange(Mesh& mesh, int rank, Nanoseconds timeout)
+      : mesh_(mesh), rank_(rank), timeout_(timeout) {}
+
+  // Returns each member's value, once all have called this with the same key. Throws if one has
+  // withdrawn, gone or not come in time; `purpose` finishes the phrase "waiting for rank 2 to".
+  template <class Value>
+  std::vector<Value> gather(u64 key, std::span<const int> members, const Value& own,
+                            std::string_view purpose) {
+    static_assert(std::has_unique_object_representations_v<Value>);
+    const std::string bytes(reinterpret_cast<const char*>(&own), sizeof own);
+    std::vector<Value> values;
+    for (const std::string& part : gather_bytes(key, members, bytes, purpose)) {
+      std::memcpy(&values.emplace_back(), part.data(), least(part.size(), sizeof own));
+    }
+    return values;
+  }
+
+  // Makes the exchange fail for members that have not finished it.
+  void withdraw(u64 key, std::span<const int> members, const Error& reason);
+
+  // For the thread that polls the mesh.
+  void deliver(int peer, Message message);
+  void note_gone(int peer);
+
+  // Fails exchanges under way, and later ones.
+  void close();
+
+ private:
+  std::vector<std::string> gather_bytes(u64 key, std::span<const int> members,
+                                        const std::string& own, std::string_view purpose);
+
+  Mesh& mesh_;
+  int rank_;
+  Nanoseconds timeout_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<u64, std::map<int, Message>> parts_;
+  u64 gone_ = 0;
+  bool closed_ = false;
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,124 @@
+#include "transport/heaps.hpp"
+
+#include "base/fail.hpp"
+
+namespace unjam::core {
+namespace {
+
+// The first segment has room for the first groups and a few wide lanes, which are then usable at
+// once. Later ones are kept near what is asked for.
+constexpr u64 kFirstSegmentBytes = 36 * kMiB;
+constexpr u64 kSegmentBytes = 6 * kMiB;
+
+}  // namespace
+
+Heaps::Heap::Heap(Heaps& heaps, Where where, int size)
+    : arena([&heaps, where](u64 bytes) { return heaps.grow(where, bytes); }),
+      views(size),
+      accepted(size) {}
+
+Heaps::Heaps(Memory& memory, Mesh& mesh, int rank, int size)
+    : memory_(memory),
+      mesh_(mesh),
+      rank_(rank),
+      size_(size),
+      device_(*this, Where::kDevice, size),
+      host_(*this, Where::kHost, size) {}
+
+Heaps::View& Heaps::view_of(int rank, Where where) {
+  View& view = heap(where).views[rank];
+  if (!view.space) {
+    view.space = memory_.reserve(where, mix(mix(job_key_, rank), static_cast<u64>(where)));
+  }
+  return view;
+}
+
+std::span<std::byte> Heaps::grow(Where where, u64 wanted) {
+  const std::lock_guard mapping(mapping_);
+  View& own = view_of(rank_, where);
+  const u64 offset = own.mapped;
+  const u64 bytes =
+      round_up(most(wanted, offset == 0 ? kFirstSegmentBytes : kSegmentBytes), kSegmentGrain);
+  if (bytes > kHeapSpan - offset) {
+    fail(Code::kOutOfMemory, "rank {}'s lanes would take more than {} MiB of memory", rank_,
+         kHeapSpan / kMiB);
+  }
+  const auto segment = std::make_shared<File>(own.space->create(offset, bytes));
+  own.mapped += bytes;
+  {
+    const std::lock_guard lock(mutex_);
+    heap(where).base = own.space->base();
+    heap(where).accepted[rank_] = own.mapped;
+    if (where == Where::kDevice) device_bytes_ = own.mapped;
+  }
+  for (int peer = 0; peer < size_; ++peer) {
+    if (where == Where::kDevice && !contains(device_peers_, peer)) continue;
+    mesh_.send(peer,
+               {Topic::kSegment, Code::kOk, static_cast<u64>(where), offset, bytes, {}, segment});
+  }
+  return {own.space->base() + offset, bytes};
+}
+
+u64 Heaps::offset_of(Where where, const std::byte* block) {
+  const std::lock_guard lock(mutex_);
+  return static_cast<u64>(block - heap(where).base);
+}
+
+u64 Heaps::device_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return device_bytes_;
+}
+
+bool Heaps::is_mapped_by(Where where, u64 ranks, u64 end) {
+  const std::lock_guard lock(mutex_);
+  for (; ranks != 0; ranks = without_first(ranks)) {
+    if (heap(where).accepted[first_of(ranks)] < end) return false;
+  }
+  return true;
+}
+
+std::byte* Heaps::base_of(int rank, Where where, u64 end) {
+  map_delivered();
+  const std::lock_guard mapping(mapping_);
+  const View& view = heap(where).views[rank];
+  if (view.mapped < end) {
+    fail(view.failure.ok() ? Code::kSystem : view.failure.code(),
+         "rank {} cannot map rank {}'s memory: {}", rank_, rank, view.failure.message());
+  }
+  return view.space->base();
+}
+
+void Heaps::deliver(int peer, Message message) {
+  const std::lock_guard lock(mutex_);
+  if (message.topic == Topic::kMapped) {
+    heap(static_cast<Where>(message.key)).accepted[peer] = message.offset;
+  } else {
+    delivered_.emplace_back(peer, std::move(message));
+  }
+}
+
+void Heaps::map_delivered() {
+  const std::lock_guard mapping(mapping_);
+  std::deque<std::pair<int, Message>> segments;
+  {
+    const std::lock_guard lock(mutex_);
+    if (delivered_.empty()) return;
+    segments.swap(delivered_);
+  }
+  for (const auto& [peer, segment] : segments) {
+    const auto where = static_cast<Where>(segment.key);
+    // Past a segment that failed, lanes stay narrow and new groups report the cause.
+    if (segment.offset != heap(where).views[peer].mapped) continue;
+    try {
+      if (!segment.file) fail(Code::kSystem, "too many open files");
+      View& view = view_of(peer, where);
+      view.space->import(segment.offset, segment.bytes, *segment.file);
+      view.mapped += segment.bytes;
+      mesh_.send(peer, {Topic::kMapped, Code::kOk, segment.key, view.mapped});
+    } catch (const Error& error) {
+      heap(where).views[peer].failure = error.status();
+    }
+  }
+}
+
+}  // namespace unjam::core

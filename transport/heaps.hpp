@@ -1,0 +1,72 @@
+#pragma once
+
+// The memory that ranks share. Each rank has a heap on its device and one on the host, and maps
+// those of its peers whole, so an offset is all that it takes to name a block to a peer.
+
+#include <deque>
+
+#include "transport/arena.hpp"
+#include "transport/memory.hpp"
+#include "transport/mesh.hpp"
+
+namespace unjam::core {
+
+class Heaps {
+ public:
+  Heaps(Memory& memory, Mesh& mesh, int rank, int size);
+
+  // Before anything is allocated or mapped. Only `device_peers` get the device heap.
+  void open(u64 job_key, u64 device_peers) { job_key_ = job_key, device_peers_ = device_peers; }
+
+  // May grow the heap, which peers then map when they get round to it.
+  Arena::Block allocate(Where where, u64 bytes) { return heap(where).arena.allocate(bytes); }
+  u64 offset_of(Where where, const std::byte* block);
+  u64 device_bytes() const;
+
+  // Whether all of `ranks` have mapped this rank's heap up to `end`.
+  bool is_mapped_by(Where where, u64 ranks, u64 end);
+
+  // Where `rank`'s heap starts here. Throws unless it is mapped up to `end`.
+  std::byte* base_of(int rank, Where where, u64 end);
+
+  // For the thread that polls the mesh; makes no CUDA call.
+  void deliver(int peer, Message message);
+
+  // Maps the segments that have been delivered, and tells their owners.
+  void map_delivered();
+
+ private:
+  struct View {
+    std::shared_ptr<AddressSpace> space;
+    u64 mapped = 0;
+    Status failure;
+  };
+
+  struct Heap {
+    Heap(Heaps& heaps, Where where, int size);
+
+    Arena arena;
+    std::vector<View> views;    // Of each rank's heap; under mapping_.
+    std::vector<u64> accepted;  // How far each rank has mapped this one's; under mutex_.
+    std::byte* base = nullptr;  // Under mutex_.
+  };
+
+  Heap& heap(Where where) { return where == Where::kDevice ? device_ : host_; }
+  View& view_of(int rank, Where where);
+  std::span<std::byte> grow(Where where, u64 wanted);
+
+  Memory& memory_;
+  Mesh& mesh_;
+  u64 job_key_ = 0;
+  int rank_;
+  int size_;
+  u64 device_peers_ = 0;
+  std::mutex mapping_;  // Held across CUDA calls, so the monitor never takes it.
+  mutable std::mutex mutex_;
+  std::deque<std::pair<int, Message>> delivered_;
+  u64 device_bytes_ = 0;
+  Heap device_;
+  Heap host_;
+};
+
+}  // namespace unjam::core

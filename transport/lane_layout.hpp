@@ -1,0 +1,123 @@
+#pragma once
+
+// The memory that a lane's members share, described once for host and device.
+//
+// Each member has an *inbox*, which its peers write and only it reads, so all polling is local. A
+// lane is cut into *strands*, which run side by side. On each strand, every directed pair of
+// members is an *edge*: a queue of kSlots messages. An edge has *narrow* slots in the inbox from
+// the start, and may get *wide* slots in separate staging later.
+
+#include <array>
+
+#include "base/portable.hpp"
+
+namespace unjam::core {
+
+constexpr u32 kSlots = 2;
+constexpr u32 kMaxStrands = 16;
+constexpr u32 kHeaderWords = 8;
+constexpr u32 kLetterWords = 3;
+constexpr u32 kMailboxLetters = 16;
+// Bounds members * narrow_bytes, which a team lands in its scratch memory in one step.
+constexpr u32 kNarrowScratchBytes = 8 * kKiB;
+// Every allocation in a shared heap starts at a multiple of this.
+constexpr u64 kHeapGrain = 256;
+
+// A *flagged word* carries 32 bits of payload and, above them, the number of its message. It is
+// written whole, so whoever sees the number has the payload, with no fence on either side.
+UNJAM_PORTABLE constexpr u64 flagged(u32 message, u32 payload) {
+  return pack(message + 1, payload);
+}
+UNJAM_PORTABLE constexpr bool belongs_to(u64 word, u32 message) {
+  return high_half(word) == message + 1;
+}
+
+// What one member tells another about one strand.
+struct EdgeControl {
+  std::array<std::array<u64, kHeaderWords>, kSlots> header;  // Flagged with the strand's turn.
+  u64 narrow_progress;  // Turns that the writer has finished | narrow messages that it has taken.
+  u64 wide_progress;    // Wide messages that the writer has sent | and taken.
+  std::array<u64, 2> padding;
+};
+static_assert(sizeof(EdgeControl) == 160);
+
+// What one member tells another about tags.
+struct Mailbox {
+  std::array<std::array<u64, kLetterWords>, kMailboxLetters> letters;  // Flagged.
+  u64 taken;  // Letters that the writer has taken from the reader.
+  std::array<u64, 3> padding;
+};
+static_assert(sizeof(Mailbox) == 416);
+
+struct LaneShape {
+  u8 members;
+  u8 self;
+  u8 strands;  // A power of two.
+  bool tagged;
+  u32 narrow_bytes;  // Payload of a narrow slot, a power of two. Flags double its size.
+  u32 wide_bytes;    // Size of a wide slot.
+
+  // An inbox is controls, then mailboxes, then narrow slots. One that gets no data ends here.
+  UNJAM_PORTABLE constexpr u64 control_bytes() const {
+    return mailboxes_at() + (tagged ? members * sizeof(Mailbox) : 0);
+  }
+  UNJAM_PORTABLE constexpr u64 inbox_bytes() const {
+    return control_bytes() + slot_count() * 2 * narrow_bytes;
+  }
+  UNJAM_PORTABLE constexpr u64 staging_bytes() const { return slot_count() * wide_bytes; }
+
+  UNJAM_PORTABLE EdgeControl& control(std::byte* inbox, u32 strand, u32 from) const {
+    return reinterpret_cast<EdgeControl*>(inbox)[strand * members + from];
+  }
+  UNJAM_PORTABLE Mailbox& mailbox(std::byte* inbox, u32 from) const {
+    return reinterpret_cast<Mailbox*>(inbox + mailboxes_at())[from];
+  }
+  UNJAM_PORTABLE u64* narrow_slot(std::byte* inbox, u32 strand, u32 from, u32 to,
+                                  u32 message) const {
+    const u64 at = control_bytes() + slot(strand, from, to, message) * 2 * narrow_bytes;
+    return reinterpret_cast<u64*>(inbox + at);
+  }
+  UNJAM_PORTABLE std::byte* wide_slot(std::byte* staging, u32 strand, u32 from, u32 to,
+                                      u32 message) const {
+    return staging + slot(strand, from, to, message) * wide_bytes;
+  }
+
+ private:
+  UNJAM_PORTABLE constexpr u64 mailboxes_at() const {
+    return sizeof(EdgeControl) * strands * members;
+  }
+  UNJAM_PORTABLE constexpr u64 slot_count() const { return u64{kSlots} * strands * (members - 1); }
+  UNJAM_PORTABLE u64 slot(u32 strand, u32 from, u32 to, u32 message) const {
+    const u32 edge = strand * (members - 1) + (from > to ? from - 1 : from);
+    return edge * kSlots + message % kSlots;
+  }
+};
+
+// A lane for a group's collectives. The inbox stays under 250 KiB. Staging stays at 6 MiB, which
+// four ranks can still keep in one H100's L2.
+constexpr LaneShape collective_lane(u32 members, u32 self, bool tagged) {
+  const u32 strands = members <= 8 ? kMaxStrands : 8;
+  const u64 slots = u64{kSlots} * strands * most(members - 1, 1U);
+  return {static_cast<u8>(members),
+          static_cast<u8>(self),
+          static_cast<u8>(strands),
+          tagged,
+          4096 / cuda::std::bit_ceil(members),
+          static_cast<u32>(6 * kMiB / slots / (4 * kKiB) * (4 * kKiB))};
+}
+
+// A lane from a sender, member 0, to a receiver, member 1. The untagged one's narrow slots are the
+// send buffer. Tagged sends wait for their receiver anyway, so theirs are smaller.
+constexpr LaneShape pair_lane(bool receives, bool tagged) {
+  return {2, static_cast<u8>(receives), 8, tagged, tagged ? 1024U : 4096U, 128 * kKiB};
+}
+
+// Where a member's memory lies, in the address space of the rank that holds this record.
+struct Peer {
+  std::byte* inbox;
+  std::byte* heap;  // What its offer of wide staging is relative to.
+  u32 letters_sent;
+  u32 letters_taken;
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,142 @@
+#include "transport/mesh.hpp"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cstring>
+
+#include "base/fail.hpp"
+
+namespace unjam::core {
+namespace {
+
+// One datagram: this, then the text.
+struct Envelope {
+  Topic topic;
+  Code code;
+  u64 key;
+  u64 offset;
+  u64 bytes;
+};
+
+constexpr std::size_t kMaxTextBytes = 4096;
+
+// The parts of a sendmsg or a recvmsg.
+struct Datagram {
+  Datagram(Envelope& envelope, char* text, std::size_t text_bytes)
+      : parts{{{&envelope, sizeof envelope}, {text, text_bytes}}} {
+    header.msg_iov = parts.data();
+    header.msg_iovlen = parts.size();
+  }
+  void make_room_for_a_file() {
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+  }
+
+  std::array<iovec, 2> parts;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{};
+};
+
+// Returns false if the socket is full for now. A broken one shows when it is read.
+bool try_send(int socket, Message& message) {
+  Envelope envelope{message.topic, message.code, message.key, message.offset, message.bytes};
+  Datagram datagram(envelope, message.text.data(), least(message.text.size(), kMaxTextBytes));
+  if (message.file) {
+    datagram.make_room_for_a_file();
+    cmsghdr* rights = CMSG_FIRSTHDR(&datagram.header);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(sizeof(int));
+    const int descriptor = message.file->get();
+    std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
+  }
+  if (sendmsg(socket, &datagram.header, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0) return true;
+  return errno == EPIPE || errno == ECONNRESET || errno == ENOTCONN;
+}
+
+}  // namespace
+
+Mesh::Mesh(std::vector<File> sockets)
+    : connections_(sockets.size()), wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!wake_) fail_system("create an event descriptor");
+  for (std::size_t i = 0; i < sockets.size(); ++i) connections_[i].socket = std::move(sockets[i]);
+}
+
+void Mesh::send(int peer, Message message) {
+  const std::lock_guard lock(mutex_);
+  Connection& connection = connections_[peer];
+  if (!connection.socket) return;
+  connection.unsent.push_back(std::move(message));
+  flush(connection);
+}
+
+void Mesh::flush(Connection& connection) {
+  while (!connection.unsent.empty() &&
+         try_send(connection.socket.get(), connection.unsent.front())) {
+    connection.unsent.pop_front();
+  }
+}
+
+void Mesh::poll(std::chrono::milliseconds limit, const Handler& handler) {
+  std::vector<pollfd> watched;
+  {
+    const std::lock_guard lock(mutex_);
+    for (Connection& connection : connections_) {
+      flush(connection);
+      watched.push_back({connection.socket.get(), POLLIN, 0});
+      if (!connection.unsent.empty()) limit = least(limit, std::chrono::milliseconds(1));
+    }
+  }
+  watched.push_back({wake_.get(), POLLIN, 0});
+  if (::poll(watched.data(), watched.size(), static_cast<int>(limit.count())) <= 0) return;
+  eventfd_t ignored = 0;
+  if (watched.back().revents != 0) eventfd_read(wake_.get(), &ignored);
+  for (std::size_t peer = 0; peer < connections_.size(); ++peer) {
+    if (watched[peer].revents != 0) receive(static_cast<int>(peer), handler);
+  }
+}
+
+void Mesh::receive(int peer, const Handler& handler) {
+  Connection& connection = connections_[peer];
+  std::array<char, kMaxTextBytes> text{};
+  for (;;) {
+    Envelope envelope{};
+    Datagram datagram(envelope, text.data(), text.size());
+    datagram.make_room_for_a_file();
+    const ssize_t got =
+        recvmsg(connection.socket.get(), &datagram.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    // A peer that closed with our messages unread resets the socket; its own are still to be had.
+    if (got < 0 && (errno == EINTR || errno == ECONNRESET)) continue;
+    if (got < 0 && errno == EAGAIN) return;
+    if (got < static_cast<ssize_t>(sizeof envelope)) break;
+
+    Message message{envelope.topic, envelope.code, envelope.key, envelope.offset, envelope.bytes};
+    message.text.assign(text.data(), static_cast<std::size_t>(got) - sizeof envelope);
+    if (const cmsghdr* rights = CMSG_FIRSTHDR(&datagram.header)) {
+      int descriptor = -1;
+      std::memcpy(&descriptor, CMSG_DATA(rights), sizeof descriptor);
+      message.file = std::make_shared<File>(descriptor);
+    }
+    handler(peer, std::move(message));
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    connection = {};
+  }
+  handler(peer, {Topic::kHangUp});
+}
+
+void Mesh::wake() { eventfd_write(wake_.get(), 1); }
+
+void Mesh::close() {
+  const std::lock_guard lock(mutex_);
+  for (Connection& connection : connections_) {
+    flush(connection);
+    connection = {};
+  }
+}
+
+}  // namespace unjam::core

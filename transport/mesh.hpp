@@ -1,0 +1,74 @@
+#pragma once
+
+// Control messages between the ranks of one host, over Unix sockets. No collective's data comes
+// this way, and no healthy collective waits for it.
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/clock.hpp"
+#include "base/file.hpp"
+#include "base/portable.hpp"
+#include "unjam/status.hpp"
+
+namespace unjam::core {
+
+enum class Topic : u32 {
+  kSegment,  // The sender's heap `key` has grown by `bytes` at `offset`; `file` maps it.
+  kMapped,   // The sender has mapped the receiver's heap `key` up to `offset`.
+  kShare,    // The sender's part of exchange `key`: `text`, or an error.
+  kFailure,  // Group `key` has ended with `code` and `text`.
+  kLetGo,    // The sender will never again touch the memory of group `key`.
+  kGoodbye,  // The sender is closing; `code` is kOk if its daemon has stopped for good.
+  kHangUp,   // Never sent: the connection has closed.
+};
+
+struct Message {
+  Topic topic;
+  Code code = Code::kOk;
+  u64 key = 0;
+  u64 offset = 0;
+  u64 bytes = 0;
+  std::string text = {};
+  std::shared_ptr<File> file = {};
+};
+
+// Connects to every other rank that uses this job name; entry `rank` of the result is empty.
+std::vector<File> connect_ranks(const std::string& job, int rank, int size, Nanoseconds timeout);
+
+class Mesh {
+ public:
+  using Handler = std::function<void(int peer, Message message)>;
+
+  explicit Mesh(std::vector<File> sockets);
+
+  // From any thread. Never blocks: what the socket cannot take yet waits for poll(). Messages to
+  // one peer arrive in order; those to a peer that has gone are dropped.
+  void send(int peer, Message message);
+
+  // From one thread. Delivers what has come, waiting at most `limit` or until wake().
+  void poll(std::chrono::milliseconds limit, const Handler& handler);
+  void wake();
+
+  // Sends what it still can, and hangs up. poll() must not be running.
+  void close();
+
+ private:
+  struct Connection {
+    File socket;
+    std::deque<Message> unsent;
+  };
+
+  static void flush(Connection& connection);
+  void receive(int peer, const Handler& handler);
+
+  std::mutex mutex_;
+  std::vector<Connection> connections_;
+  File wake_;
+};
+
+}  // namespace unjam::core
