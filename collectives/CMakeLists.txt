@@ -1,0 +1,2 @@
+add_library(unjam_collectives STATIC checker.cpp cost_model.cpp)
+target_link_libraries(unjam_collectives PUBLIC unjam_transport)

@@ -1,0 +1,189 @@
+#pragma once
+
+// What a reduction does to one element. Both back ends' loops are built from these pieces, so they
+// give the same bits.
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
+#include <cstring>
+#include <cuda/std/bit>
+#include <limits>
+#include <type_traits>
+
+#include "collectives/step.hpp"
+
+namespace unjam::core {
+
+// Calls `use` with a value of the C++ type that stands for `type`.
+template <class Use>
+UNJAM_PORTABLE void with_type(DataType type, Use use) {
+  switch (type) {
+    case DataType::kInt8: return use(std::int8_t{});
+    case DataType::kInt16: return use(std::int16_t{});
+    case DataType::kUint16: return use(std::uint16_t{});
+    case DataType::kInt32: return use(std::int32_t{});
+    case DataType::kUint32: return use(u32{});
+    case DataType::kInt64: return use(std::int64_t{});
+    case DataType::kUint64: return use(u64{});
+    case DataType::kFloat8E4M3: return use(__nv_fp8_e4m3{});
+    case DataType::kFloat8E5M2: return use(__nv_fp8_e5m2{});
+    case DataType::kFloat16: return use(__half{});
+    case DataType::kBfloat16: return use(__nv_bfloat16{});
+    case DataType::kFloat32: return use(float{});
+    case DataType::kFloat64: return use(double{});
+    default: return use(u8{});
+  }
+}
+
+// How two values combine. kAll, kAny and kParity treat them as truth values.
+enum class Fold : u8 { kSum, kProduct, kMin, kMax, kAnd, kOr, kXor, kAll, kAny, kParity };
+
+UNJAM_PORTABLE constexpr Fold fold_of(ReduceOp op, DataType type) {
+  const bool truth = type == DataType::kBool;
+  switch (op) {
+    case ReduceOp::kProduct: return truth ? Fold::kAll : Fold::kProduct;
+    case ReduceOp::kMin: return truth ? Fold::kAll : Fold::kMin;
+    case ReduceOp::kMax: return truth ? Fold::kAny : Fold::kMax;
+    case ReduceOp::kLogicalAnd: return Fold::kAll;
+    case ReduceOp::kLogicalOr: return Fold::kAny;
+    case ReduceOp::kBitwiseAnd: return truth ? Fold::kAll : Fold::kAnd;
+    case ReduceOp::kBitwiseOr: return truth ? Fold::kAny : Fold::kOr;
+    case ReduceOp::kBitwiseXor: return truth ? Fold::kParity : Fold::kXor;
+    default: return truth ? Fold::kAny : Fold::kSum;
+  }
+}
+
+template <class T>
+class Reduction {
+ public:
+  static constexpr bool kFloating = !std::is_integral_v<T>;
+  // Integers accumulate unsigned, so that they wrap; only the bits that fit T matter.
+  using Sum = std::conditional_t<kFloating, std::conditional_t<sizeof(T) == 8, double, float>,
+                                 std::conditional_t<sizeof(T) == 8, u64, u32>>;
+
+  UNJAM_PORTABLE Reduction(const Step& step, const Transfer& transfer)
+      : step_(step), transfer_(transfer), fold_(fold_of(step.op, step.type)) {}
+
+  UNJAM_PORTABLE static Sum widen(T value) { return static_cast<Sum>(value); }
+
+  // Calls `use` with a function (so_far, value, weight) -> Sum, so that callers can keep the choice
+  // of operator out of their inner loops.
+  template <class Use>
+  UNJAM_PORTABLE void with_fold(Use use) const {
+    if (fold_ == Fold::kSum) return use([](Sum a, Sum b, Sum weight) { return a + b * weight; });
+    if (fold_ == Fold::kProduct) return use([](Sum a, Sum b, Sum) { return a * b; });
+    if (fold_ == Fold::kMin) return use([](Sum a, Sum b, Sum) { return takes(b, a, b) ? b : a; });
+    if (fold_ == Fold::kMax) return use([](Sum a, Sum b, Sum) { return takes(a, b, b) ? b : a; });
+    if constexpr (!kFloating) {
+      const bool truth = fold_ >= Fold::kAll;
+      const auto bits = [truth](Sum b) { return truth ? Sum{b != 0} : b; };
+      if (fold_ == Fold::kAnd || fold_ == Fold::kAll) {
+        return use([bits](Sum a, Sum b, Sum) { return a & bits(b); });
+      }
+      const Sum both = fold_ == Fold::kOr || fold_ == Fold::kAny ? ~Sum{0} : 0;
+      return use([bits, both](Sum a, Sum b, Sum) { return (a ^ bits(b)) | (a & both); });
+    }
+  }
+
+  // The value that folding starts from.
+  UNJAM_PORTABLE Sum identity() const {
+    if (fold_ == Fold::kProduct) return 1;
+    if constexpr (kFloating) {
+      constexpr Sum kInfinity = std::numeric_limits<Sum>::infinity();
+      return fold_ == Fold::kMin ? kInfinity : fold_ == Fold::kMax ? -kInfinity : -Sum{0};
+    } else {
+      if (fold_ == Fold::kMin) return widen(std::numeric_limits<T>::max());
+      if (fold_ == Fold::kMax) return widen(std::numeric_limits<T>::min());
+      return fold_ == Fold::kAnd || fold_ == Fold::kAll ? ~Sum{0} : 0;
+    }
+  }
+
+  // What a sum multiplies `member`'s value by.
+  UNJAM_PORTABLE Sum weight(u32 member) const {
+    if (contains(transfer_.partial, member)) return 1;
+    if (step_.op != ReduceOp::kScaledSum) return step_.relayed ? shrink() : 1;
+    if constexpr (kFloating) {
+      return static_cast<Sum>(cuda::std::bit_cast<double>(step_.scale[member]));
+    } else {
+      return static_cast<Sum>(step_.scale[member]);
+    }
+  }
+
+  UNJAM_PORTABLE bool divides() const {
+    return step_.op == ReduceOp::kAverage && transfer_.action == Action::kFinish;
+  }
+
+  // Needs divides().
+  UNJAM_PORTABLE Sum average(Sum sum) const {
+    if constexpr (kFloating) {
+      return sum / (static_cast<Sum>(step_.members) * (step_.relayed ? shrink() : 1));
+    } else {
+      return static_cast<Sum>(static_cast<T>(sum) / static_cast<T>(step_.members));
+    }
+  }
+
+  // Whether an average's sum may have overflowed, so that only element() gets it right.
+  UNJAM_PORTABLE bool needs_care(Sum sum) const {
+    if constexpr (kFloating) {
+      return !is_finite(sum);
+    } else {
+      return false;
+    }
+  }
+
+  UNJAM_PORTABLE static T narrow(Sum sum) {
+    if constexpr (std::is_same_v<T, __nv_fp8_e5m2>) {
+      // Conversion saturates, which would turn an infinite input into a finite result.
+      if (!is_finite(sum) && !is_nan(sum)) return cuda::std::bit_cast<T>(u8(sum < 0 ? 0xfc : 0x7c));
+    }
+    return static_cast<T>(sum);
+  }
+
+  // Reduces the element at byte `at` of the transfer, whatever its alignment.
+  UNJAM_PORTABLE T element(u64 at) const {
+    Sum sum = fold_element(at, 1);
+    if (!divides()) return narrow(sum);
+    if (step_.relayed || !needs_care(sum)) return narrow(average(sum));
+    return narrow(average(fold_element(at, shrink())) / shrink());
+  }
+
+ private:
+  UNJAM_PORTABLE static bool is_nan(Sum value) {
+    return value != value;  // NOLINT(misc-redundant-expression): the test for NaN on both sides.
+  }
+  UNJAM_PORTABLE static bool is_finite(Sum value) { return !is_nan(value * 0); }
+
+  // Whether min or max takes `value`. A NaN gets in here, and no comparison then displaces it.
+  UNJAM_PORTABLE static bool takes(Sum low, Sum high, Sum value) {
+    if constexpr (kFloating) {
+      return low < high || is_nan(value);
+    } else {
+      return static_cast<T>(low) < static_cast<T>(high);
+    }
+  }
+
+  // A power of two that keeps a floating average's sum in range, and costs no precision there.
+  UNJAM_PORTABLE Sum shrink() const {
+    if (!kFloating || step_.op != ReduceOp::kAverage) return 1;
+    return Sum{1} / static_cast<Sum>(cuda::std::bit_ceil(u32{step_.members}));
+  }
+
+  UNJAM_PORTABLE Sum fold_element(u64 at, Sum factor) const {
+    Sum sum = identity();
+    for (u64 rest = step_.contributors(transfer_); rest != 0; rest = without_first(rest)) {
+      const u32 member = first_of(rest);
+      T value;
+      memcpy(static_cast<void*>(&value), step_.data_of(transfer_, member) + at, sizeof(T));
+      with_fold([&](auto fold) { sum = fold(sum, widen(value), weight(member) * factor); });
+    }
+    return sum;
+  }
+
+  const Step& step_;
+  const Transfer& transfer_;
+  Fold fold_;
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,50 @@
+#pragma once
+
+// Picks a plan for a call by timing the plans' own moves against the rates of the links.
+
+#include <optional>
+
+#include "collectives/operation.hpp"
+#include "transport/lane_layout.hpp"
+
+namespace unjam::core {
+
+// Calls whose buffers hold more than this get wide staging.
+constexpr u64 kLargeCallBytes = 64 * kKiB;
+
+// Round figures for each kind of link, not measurements of the machine at hand: every member must
+// arrive at the same choice. A rate of 1 is 1 GB/s.
+struct Rates {
+  double link_bytes_per_ns;    // Into one rank, or out of it.
+  double worker_bytes_per_ns;  // What one worker can write.
+  double narrow_step_ns;
+  double wide_step_ns;
+  u32 workers;
+};
+
+constexpr Rates kGpuPeerRates{200, 40, 1500, 3000, 16};
+constexpr Rates kGpuHostRates{20, 40, 4000, 6000, 16};
+constexpr Rates kCpuRates{10, 10, 500, 500, 1};
+
+struct PlanRequest {
+  Collective collective;
+  u64 bytes;  // Of `count` elements.
+  LaneShape shape;
+  Rates rates;
+  std::optional<Algorithm> preferred;  // Taken wherever the collective has it.
+  bool reproducible;
+};
+
+struct PlanChoice {
+  Algorithm algorithm;
+  u8 tickets;
+  bool large;
+  double time_ns;
+};
+
+// The request's collective must have that plan.
+PlanChoice estimate(const PlanRequest& request, Algorithm algorithm);
+
+PlanChoice choose_plan(const PlanRequest& request);
+
+}  // namespace unjam::core

@@ -1,0 +1,289 @@
+#pragma once
+
+// Runs one ticket of any plan on one strand. It never waits: advance() does one step or says what
+// it lacks, and between any two calls the ticket can be saved and resumed by another team.
+
+#include <array>
+
+#include "collectives/plan.hpp"
+#include "collectives/signature.hpp"
+#include "collectives/step.hpp"
+#include "transport/link.hpp"
+
+namespace unjam::core {
+
+// With the strand's EdgeCounts, the whole of a saved context.
+struct Cursor {
+  u64 step;   // 0 before the headers have gone out, then 1 + the steps done.
+  bool wide;  // Stays set for the strand's later tickets.
+};
+
+// One ticket.
+struct Assignment {
+  Operation operation;
+  Place place;
+  Endpoint end;
+  u64 turn;
+  u32 index;   // Among the call's tickets.
+  u64* offer;  // In host memory: what to put in Header::offer.
+};
+
+enum class Progress : u8 { kMoved, kBlocked, kDone, kMismatch };
+
+struct InterpreterSpace {
+  LinkSpace link;
+  Assignment work;
+  u32 stride;
+  u32 move_count;
+  std::array<Move, kMaxMoves> moves;
+  std::array<Transfer, kMaxMoves> transfers;
+  std::array<PeerSplit, kMaxRanks> splits;
+  std::array<u64, kMaxRanks> scale;
+  std::array<u32, kMaxRanks> offer;
+  std::array<u8, kMaxRanks> is_source;
+};
+
+template <class Team>
+class Interpreter {
+ public:
+  UNJAM_PORTABLE Interpreter(Team& team, InterpreterSpace& space)
+      : team_(team), space_(space), link_(team, space.link, space.work.end) {}
+
+  // Takes up space.work, which the team has synced on, from where `saved` left it.
+  UNJAM_PORTABLE void open(const Cursor& saved) {
+    const Assignment& work = space_.work;
+    cursor_ = saved;
+    met_ = selected_ = false;
+    link_.open();
+    if (work.operation.splits != nullptr) {
+      for (u32 p = 0; p < members(); ++p) {
+        fetch_from_host(team_, space_.splits[p], work.operation.splits[p]);
+      }
+      team_.sync();
+    }
+    const Plan plan = plan_of(work);
+    const u32 moves = move_count(plan);
+    if (team_.leads()) space_.stride = stride_of(plan), space_.move_count = moves;
+    for (u32 i = team_.rank(); i < moves; i += Team::kSize) space_.moves[i] = move_of(plan, i);
+    team_.sync();
+    for (u32 p = team_.rank(); p < members(); p += Team::kSize) {
+      u64 sources = only(work.end.shape.self);
+      for (u32 i = 0; i < space_.move_count; ++i) sources |= space_.moves[i].from;
+      space_.is_source[p] = contains(sources, p) ? 1 : 0;
+    }
+  }
+
+  // The caller syncs the team before it lets go of the strand.
+  UNJAM_PORTABLE void save(Cursor& saved) const {
+    link_.save();
+    if (team_.leads()) saved = cursor_;
+  }
+
+  UNJAM_PORTABLE bool has_started() const { return cursor_.step != 0; }
+
+  // After kBlocked, at least one thread's watch is set.
+  UNJAM_PORTABLE Progress advance(Watch& watch) {
+    watch = {};
+    if (!has_started()) return greet(watch);
+    // Chunks depend on the staging, so a negotiation comes first. Otherwise sending starts at once.
+    const bool negotiates = space_.work.operation.large && !cursor_.wide;
+    if (!selected_ && (met_ || !negotiates)) select();
+    if (!met_ && (negotiates || takes_ || !unfinished_)) {
+      const Progress progress = meet(watch, negotiates);
+      if (progress != Progress::kMoved || negotiates) return progress;
+    }
+    if (!unfinished_) {
+      link_.end_turn(turn());
+      cursor_.step = 0;
+      return Progress::kDone;
+    }
+    const bool wide = uses_wide();
+    watch = link_.poll(wide);
+    if (team_.any(static_cast<bool>(watch))) return Progress::kBlocked;
+    team_.move(step());
+    team_.sync();
+    link_.commit(wide, turn());
+    ++cursor_.step;
+    selected_ = false;
+    return Progress::kMoved;
+  }
+
+  // Whether any header that has come by now differs. Members whose plans differ may each be waiting
+  // for someone else, so a ticket asks this before it is set aside.
+  UNJAM_PORTABLE bool finds_mismatch() {
+    bool differs = false;
+    for (u32 p = team_.rank(); p < members(); p += Team::kSize) {
+      Header header{};
+      differs |= !read(p, header) && !agrees(p, header);
+    }
+    return team_.any(differs);
+  }
+
+  // For one thread, after a mismatch was found.
+  UNJAM_PORTABLE Mismatch explain_mismatch() const {
+    const Assignment& work = space_.work;
+    for (u32 p = 0; p < members(); ++p) {
+      Header header{};
+      if (read(p, header) || agrees(p, header)) continue;
+      if (header.history == work.place.history) return {expected(p), header.signature, p, true};
+      return find_earlier_mismatch(work.end.shape, work.end.inbox, p);
+    }
+    return {};
+  }
+
+ private:
+  UNJAM_PORTABLE const LaneShape& shape() const { return space_.work.end.shape; }
+  UNJAM_PORTABLE u32 members() const { return shape().members; }
+  UNJAM_PORTABLE u32 turn() const { return low_half(space_.work.turn); }
+
+  UNJAM_PORTABLE Plan plan_of(const Assignment& work) const {
+    const Operation& operation = work.operation;
+    return {operation.collective,   operation.algorithm,
+            work.end.shape.members, work.end.shape.self,
+            operation.root,         work.index,
+            operation.tickets,      operation.count * size_of(operation.type),
+            space_.splits.data()};
+  }
+
+  UNJAM_PORTABLE Step step() const {
+    const Operation& operation = space_.work.operation;
+    return {space_.transfers.data(),
+            space_.link.source.data(),
+            space_.link.target.data(),
+            space_.scale.data(),
+            space_.move_count,
+            shape().members,
+            shape().self,
+            operation.type,
+            operation.op,
+            relays(operation.algorithm)};
+  }
+
+  UNJAM_PORTABLE bool uses_wide() const { return cursor_.wide && space_.work.operation.large; }
+
+  // The signature that this member's header to `peer` carries, or that it expects from `peer`.
+  UNJAM_PORTABLE Signature signature(u64 PeerSplit::*bytes, u32 peer) const {
+    const Assignment& work = space_.work;
+    Signature result = signature_of(work.operation, work.place.ordinal);
+    if (work.operation.splits != nullptr) result.count = space_.splits[peer].*bytes;
+    return result;
+  }
+  UNJAM_PORTABLE Signature expected(u32 peer) const {
+    return signature(&PeerSplit::output_bytes, peer);
+  }
+  UNJAM_PORTABLE bool agrees(u32 peer, const Header& header) const {
+    return header.signature == expected(peer) && header.history == space_.work.place.history;
+  }
+
+  UNJAM_PORTABLE Watch read(u32 peer, Header& header) const {
+    HeaderWords words{};
+    const Watch watch = read_header(link_.control_from(peer), turn(), words);
+    header = cuda::std::bit_cast<Header>(words);
+    return watch;
+  }
+
+  UNJAM_PORTABLE Progress greet(Watch& watch) {
+    const Assignment& work = space_.work;
+    for (u32 p = team_.rank(); p < members() && !watch; p += Team::kSize) {
+      watch = link_.poll_header_room(p, turn());
+    }
+    if (team_.any(static_cast<bool>(watch))) return Progress::kBlocked;
+    if (work.operation.large && !cursor_.wide) {
+      // One thread reads it, since it may change and all members must get the same. Pairs with the
+      // host's release in Groups::offer_staging.
+      if (team_.leads()) space_.offer[0] = low_half(system_atomic(*work.offer).load(kAcquire));
+      team_.sync();
+    }
+    const u32 offer = work.operation.large && !cursor_.wide ? space_.offer[0] : 0;
+    for (u32 p = team_.rank(); p < members(); p += Team::kSize) {
+      const Header header{signature(&PeerSplit::input_bytes, p), work.operation.scale,
+                          work.place.history, offer};
+      link_.write_header(p, turn(), cuda::std::bit_cast<HeaderWords>(header));
+    }
+    team_.sync();
+    cursor_.step = 1;
+    return Progress::kMoved;
+  }
+
+  // Compares every header that is there, and waits for those of the members whose data it takes.
+  // To go wide it needs all, and an offer in each: every member then draws the same conclusion.
+  UNJAM_PORTABLE Progress meet(Watch& watch, bool negotiates) {
+    bool differs = false;
+    bool absent = false;
+    bool lacks_offer = false;
+    for (u32 p = team_.rank(); p < members(); p += Team::kSize) {
+      Header header{};
+      if (const Watch missing = read(p, header)) {
+        absent = true;
+        if (negotiates || space_.is_source[p] != 0) watch = missing;
+        continue;
+      }
+      differs |= !agrees(p, header);
+      lacks_offer |= header.offer == 0;
+      space_.scale[p] = header.scale;
+      space_.offer[p] = header.offer;
+    }
+    if (team_.any(differs || absent)) {
+      if (team_.any(differs)) return Progress::kMismatch;
+      if (team_.any(static_cast<bool>(watch))) return Progress::kBlocked;
+    } else {
+      team_.all_peers_arrived();
+    }
+    met_ = true;
+    if (negotiates && !team_.any(lacks_offer)) {
+      cursor_.wide = true;
+      for (u32 p = team_.rank(); p < members(); p += Team::kSize) {
+        space_.link.counts[p].staging =
+            space_.work.end.peers[p].heap + (space_.offer[p] - 1) * kHeapGrain;
+      }
+    }
+    return Progress::kMoved;
+  }
+
+  // Works out the chunks of the cursor's step.
+  UNJAM_PORTABLE void select() {
+    const Operation& operation = space_.work.operation;
+    const u32 chunk_bytes = uses_wide() ? shape().wide_bytes : shape().narrow_bytes;
+    bool unfinished = false;
+    bool takes = false;
+    for (u32 i = team_.rank(); i < space_.move_count; i += Team::kSize) {
+      const Move& move = space_.moves[i];
+      const Chunk chunk = chunk_in_step(move, cursor_.step - 1, space_.stride, chunk_bytes);
+      Transfer& transfer = space_.transfers[i];
+      unfinished |= !chunk.done;
+      transfer.bytes = chunk.bytes;
+      if (chunk.bytes == 0) continue;
+      takes |= move.from != 0 || move.action != Action::kCopy;
+      transfer = {nullptr, nullptr, move.from, move.partial, move.to, chunk.bytes, move.action};
+      if (move.input_at != kNowhere)
+        transfer.input = operation.input + move.input_at + chunk.offset;
+      if (move.output_at != kNowhere) {
+        transfer.output = operation.output + move.output_at + chunk.offset;
+      }
+      if (move.action == Action::kCopy && transfer.output == transfer.input) {
+        transfer.output = nullptr;  // In place, and already there.
+      }
+      for (u64 rest = move.from; rest != 0; rest = without_first(rest)) {
+        space_.link.take_bytes[first_of(rest)] = chunk.bytes;
+      }
+      for (u64 rest = move.to; rest != 0; rest = without_first(rest)) {
+        space_.link.send_bytes[first_of(rest)] = chunk.bytes;
+      }
+    }
+    unfinished_ = team_.any(unfinished);
+    takes_ = !met_ && team_.any(takes);
+    selected_ = true;
+  }
+
+  Team& team_;
+  InterpreterSpace& space_;
+  Link<Team> link_;
+  Cursor cursor_{};
+  // None of these is saved: a resumed ticket works them out again.
+  bool met_ = false;
+  bool selected_ = false;
+  bool unfinished_ = true;
+  bool takes_ = false;
+};
+
+}  // namespace unjam::core

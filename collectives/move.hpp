@@ -1,0 +1,99 @@
+#pragma once
+
+// The terms in which plans are written.
+//
+// A plan gives each rank a short list of *moves*. A move reads a region from the input, from peers
+// or from both, and writes it to the output, to peers or to both. It does so one chunk at a time:
+// chunk i in step `phase + i * stride`. The moves that fall into one step are independent, and use
+// each edge at most once.
+
+#include "collectives/operation.hpp"
+
+namespace unjam::core {
+
+constexpr u32 kMaxMoves = 2 * kMaxRanks;
+constexpr u64 kNowhere = ~u64{0};
+
+enum class Action : u8 {
+  kCopy,    // From exactly one source.
+  kReduce,  // Combines the sources in rank order into a partial result.
+  kFinish,  // The same, and the result is complete: an average is divided here.
+};
+
+struct Region {
+  u64 at;
+  u64 bytes;
+};
+
+// Part `index` of `parts` of `bytes`. Parts start at multiples of 16, so the last may be empty.
+UNJAM_PORTABLE constexpr Region part_of(u64 bytes, u32 parts, u32 index) {
+  const u64 each = round_up(divide_up(bytes, parts), 16);
+  const u64 at = least(bytes, each * index);
+  return {at, least(each, bytes - at)};
+}
+
+struct Move {
+  u64 from;
+  u64 partial;  // Those of `from` that send partial results, not their own input.
+  u64 to;
+  u64 input_at;
+  u64 output_at;
+  u64 bytes;
+  u32 phase;
+  Action action;
+
+  // The verbs that plans are spelled in.
+  UNJAM_PORTABLE Move& read(u64 at) { return input_at = at, *this; }
+  UNJAM_PORTABLE Move& write(u64 at) { return output_at = at, *this; }
+  UNJAM_PORTABLE Move& receive(u64 peers) { return from = peers, *this; }
+  UNJAM_PORTABLE Move& send(u64 peers) { return to = peers, *this; }
+  UNJAM_PORTABLE Move& reduce(bool finishes, u64 partial_peers = 0) {
+    return action = finishes ? Action::kFinish : Action::kReduce, partial = partial_peers, *this;
+  }
+};
+
+UNJAM_PORTABLE Move in_phase(u32 phase, u64 bytes) {
+  return {0, 0, 0, kNowhere, kNowhere, bytes, phase, Action::kCopy};
+}
+
+UNJAM_PORTABLE Move no_move() { return in_phase(0, 0); }
+
+// Everything that one rank's moves for one ticket depend on.
+struct Plan {
+  Collective collective;
+  Algorithm algorithm;
+  u32 members;
+  u32 self;
+  u32 root;
+  u32 ticket;
+  u32 tickets;
+  u64 bytes;  // Of `count` elements.
+  const PeerSplit* splits;
+
+  UNJAM_PORTABLE bool is(Collective kind) const { return collective == kind; }
+  UNJAM_PORTABLE bool at_root() const { return self == root; }
+  UNJAM_PORTABLE u64 others() const { return all_of(members) & ~only(self); }
+  // The member `ahead` places further round the ring, for `ahead` up to `members`.
+  UNJAM_PORTABLE u32 around(u32 ahead) const {
+    return self + ahead - (self + ahead < members ? 0 : members);
+  }
+};
+
+// The part of a move that falls into one step.
+struct Chunk {
+  u64 offset;
+  u32 bytes;  // 0 if the move rests in this step.
+  bool done;  // It has nothing in this step or in any later one.
+};
+
+UNJAM_PORTABLE Chunk chunk_in_step(const Move& move, u64 step, u32 stride, u32 chunk_bytes) {
+  if (step < move.phase) return {0, 0, move.bytes == 0};
+  const u64 since = step - move.phase;
+  const u64 round = stride == 1 ? since : divide_up(since, stride);
+  const u64 offset = round * chunk_bytes;
+  if (offset >= move.bytes) return {0, 0, true};
+  if (round * stride != since) return {0, 0, false};
+  return {offset, static_cast<u32>(least<u64>(chunk_bytes, move.bytes - offset)), false};
+}
+
+}  // namespace unjam::core

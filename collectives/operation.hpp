@@ -1,0 +1,78 @@
+#pragma once
+
+#include "base/portable.hpp"
+#include "unjam/types.hpp"
+
+namespace unjam::core {
+
+enum class Algorithm : u8 { kOneShot, kTwoShot, kRing, kTree };
+
+// What an uneven all-to-all exchanges with one peer, in bytes.
+struct PeerSplit {
+  u64 input_at;
+  u64 input_bytes;
+  u64 output_at;
+  u64 output_bytes;
+};
+
+// A checked call, with the plan chosen for it. The choice follows from the call's signature and
+// from settings that ranks share, so members that make the same call make the same choice.
+struct Operation {
+  const std::byte* input;
+  std::byte* output;
+  u64 count;
+  u64 scale;          // The bits of a double for floating types, else of an int64.
+  PeerSplit* splits;  // In host memory, one for each member; null unless uneven.
+  Collective collective;
+  DataType type;
+  ReduceOp op;
+  u8 root;
+  Algorithm algorithm;
+  u8 tickets;  // The call is cut into this many parts, each for a strand of its own.
+  bool large;  // Worth wide staging.
+};
+static_assert(sizeof(Operation) == 48);
+
+UNJAM_PORTABLE constexpr bool reduces(Collective collective) {
+  return collective == Collective::kAllReduce || collective == Collective::kReduce ||
+         collective == Collective::kReduceScatter;
+}
+
+UNJAM_PORTABLE constexpr bool is_rooted(Collective collective) {
+  return collective == Collective::kReduce || collective == Collective::kBroadcast ||
+         collective == Collective::kGather || collective == Collective::kScatter;
+}
+
+UNJAM_PORTABLE constexpr bool is_pairwise(Collective collective) {
+  return collective == Collective::kSend || collective == Collective::kReceive;
+}
+
+// Whether partial results travel between ranks, and so get rounded on the way.
+UNJAM_PORTABLE constexpr bool relays(Algorithm algorithm) {
+  return algorithm == Algorithm::kRing || algorithm == Algorithm::kTree;
+}
+
+// How many times `count` elements a rank's buffers hold; 0 for one that it does not use.
+struct Extent {
+  u32 input;
+  u32 output;
+};
+
+constexpr Extent extent_of(Collective collective, u32 members, bool at_root) {
+  const u32 root_only = at_root ? 1 : 0;
+  switch (collective) {
+    case Collective::kAllReduce: return {1, 1};
+    case Collective::kReduce: return {1, root_only};
+    case Collective::kBroadcast: return {root_only, 1};
+    case Collective::kAllGather: return {1, members};
+    case Collective::kReduceScatter: return {members, 1};
+    case Collective::kGather: return {1, root_only * members};
+    case Collective::kScatter: return {root_only * members, 1};
+    case Collective::kAllToAll: return {members, members};
+    case Collective::kSend: return {1, 0};
+    case Collective::kReceive: return {0, 1};
+    default: return {0, 0};
+  }
+}
+
+}  // namespace unjam::core

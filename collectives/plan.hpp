@@ -1,0 +1,58 @@
+#pragma once
+
+// Turns a Plan into one rank's moves. The daemon, the checker and the cost model all come here.
+
+#include "collectives/plans/one_shot.hpp"
+#include "collectives/plans/ring.hpp"
+#include "collectives/plans/tree.hpp"
+#include "collectives/plans/two_shot.hpp"
+
+namespace unjam::core {
+
+constexpr bool has_plan(Collective collective, Algorithm algorithm, u32 members) {
+  if (algorithm == Algorithm::kOneShot) return true;
+  if (members < 2) return false;
+  if (collective == Collective::kAllGather || collective == Collective::kReduceScatter) {
+    return algorithm == Algorithm::kRing;
+  }
+  return collective == Collective::kAllReduce || collective == Collective::kReduce ||
+         collective == Collective::kBroadcast;
+}
+
+// Tickets come in multiples of this.
+UNJAM_PORTABLE constexpr u32 tickets_per_slice(Algorithm algorithm) {
+  return algorithm == Algorithm::kTree ? 2 : 1;
+}
+
+template <class Use>
+UNJAM_PORTABLE auto with_algorithm(const Plan& plan, Use use) {
+  switch (plan.algorithm) {
+    case Algorithm::kTwoShot: return use(TwoShot{});
+    case Algorithm::kRing: return use(Ring{});
+    case Algorithm::kTree: return use(Tree{});
+    default: return use(OneShot{});
+  }
+}
+
+UNJAM_PORTABLE u32 move_count(const Plan& plan) {
+  return with_algorithm(plan, [&](auto algorithm) { return algorithm.move_count(plan); });
+}
+
+UNJAM_PORTABLE u32 stride_of(const Plan& plan) {
+  return with_algorithm(plan, [&](auto algorithm) { return algorithm.stride(plan); });
+}
+
+// Move `index`, cut down to the ticket's slice of its region. Which ranks handle an element, and in
+// what order, does not depend on tickets or chunks, and so neither do its bits.
+UNJAM_PORTABLE Move move_of(const Plan& plan, u32 index) {
+  Move move = with_algorithm(plan, [&](auto algorithm) { return algorithm.move(plan, index); });
+  const u32 share = tickets_per_slice(plan.algorithm);
+  if (plan.tickets == share) return move;
+  const Region slice = part_of(move.bytes, plan.tickets / share, plan.ticket / share);
+  if (move.input_at != kNowhere) move.input_at += slice.at;
+  if (move.output_at != kNowhere) move.output_at += slice.at;
+  move.bytes = slice.bytes;
+  return move;
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,77 @@
+#pragma once
+
+// Two binary trees, each the other's mirror image, so that no rank has children in both. Each
+// carries half of the buffer: even tickets run the first and odd ones the second. All-reduce goes
+// up and then down. For reduce and broadcast the trees hold the other ranks and hang below the
+// root. Needs two ranks or more, and an even number of tickets.
+
+#include "collectives/move.hpp"
+
+namespace unjam::core {
+
+struct Tree {
+  UNJAM_PORTABLE static u32 stride(const Plan& /*plan*/) { return 1; }
+  UNJAM_PORTABLE static u32 move_count(const Plan& /*plan*/) { return 2; }
+
+  UNJAM_PORTABLE static Move move(const Plan& plan, u32 index) {
+    const Node node = node_of(plan);
+    const Region half = part_of(plan.bytes, 2, plan.ticket % 2);
+    return index == 0 ? up(plan, node, half) : down(plan, node, half);
+  }
+
+ private:
+  struct Node {
+    u64 parent = 0;
+    u64 children = 0;
+    u64 inner_children = 0;
+    u32 depth = 0;
+    u32 height = 0;  // Of the whole tree.
+  };
+
+  UNJAM_PORTABLE static u32 depth_of(u32 place) {
+    return static_cast<u32>(cuda::std::bit_width(place)) - 1;
+  }
+
+  // Places count from 1, as in a heap. Place 0 is the root of a rooted collective.
+  UNJAM_PORTABLE static Node node_of(const Plan& plan) {
+    const u32 above = is_rooted(plan.collective) ? 1 : 0;
+    const u32 places = plan.members - above;
+    const bool mirrored = plan.ticket % 2 != 0;
+    const auto rank_at = [&](u32 place) {
+      if (place == 0) return plan.root;
+      const u32 nth = mirrored ? places - place : place - 1;
+      return above != 0 && nth >= plan.root ? nth + 1 : nth;
+    };
+    const u32 nth = above != 0 && plan.self > plan.root ? plan.self - 1 : plan.self;
+    const u32 place = above != 0 && plan.at_root() ? 0 : mirrored ? places - nth : nth + 1;
+
+    Node node;
+    node.height = depth_of(places) + above;
+    if (place > 0) node.depth = depth_of(place) + above;
+    if (node.depth > 0) node.parent = only(rank_at(place / 2));
+    for (u32 child = most(2 * place, 1U); child <= least(2 * place + 1, places); ++child) {
+      node.children |= only(rank_at(child));
+      if (2 * child <= places) node.inner_children |= only(rank_at(child));
+    }
+    return node;
+  }
+
+  UNJAM_PORTABLE static Move up(const Plan& plan, const Node& node, Region half) {
+    if (plan.is(Collective::kBroadcast)) return no_move();
+    const bool top = node.parent == 0;
+    Move move = in_phase(node.height - node.depth, half.bytes).read(half.at);
+    if (node.children != 0) move.receive(node.children).reduce(top, node.inner_children);
+    if (!top) return move.send(node.parent);
+    return move.write(half.at).send(plan.is(Collective::kAllReduce) ? node.children : 0);
+  }
+
+  UNJAM_PORTABLE static Move down(const Plan& plan, const Node& node, Region half) {
+    const bool after_up = plan.is(Collective::kAllReduce);
+    if (plan.is(Collective::kReduce) || (after_up && node.parent == 0)) return no_move();
+    Move move = in_phase(node.depth + (after_up ? node.height : 0), half.bytes);
+    move.write(half.at).send(node.children);
+    return node.parent == 0 ? move.read(half.at) : move.receive(node.parent);
+  }
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,48 @@
+#pragma once
+
+// Each rank owns one piece of the buffer. Phase 0 sends every piece to its owner, phase 1 reduces
+// it there, in rank order, and sends it on, and phase 2 collects the pieces. Serves all-reduce,
+// reduce and broadcast.
+
+#include "collectives/move.hpp"
+
+namespace unjam::core {
+
+struct TwoShot {
+  // An edge carries a piece on its way in, and in the next step one on its way out.
+  UNJAM_PORTABLE static u32 stride(const Plan& /*plan*/) { return 2; }
+  UNJAM_PORTABLE static u32 move_count(const Plan& plan) { return 2 * plan.members; }
+
+  UNJAM_PORTABLE static Move move(const Plan& plan, u32 index) {
+    const u32 owner = plan.around(index / 2);
+    const Region piece = part_of(plan.bytes, plan.members, owner);
+    if (index == 0) return own_piece(plan, piece);
+    if (owner == plan.self) return no_move();
+    if (index % 2 == 0) return to_owner(plan, owner, piece);
+    if (!contains(recipients(plan), plan.self)) return no_move();
+    return in_phase(2, piece.bytes).receive(only(owner)).write(piece.at);
+  }
+
+ private:
+  UNJAM_PORTABLE static u64 recipients(const Plan& plan) {
+    if (plan.is(Collective::kReduce)) return only(plan.root);
+    return all_of(plan.members) & ~(plan.is(Collective::kBroadcast) ? only(plan.root) : 0);
+  }
+
+  UNJAM_PORTABLE static Move to_owner(const Plan& plan, u32 owner, Region piece) {
+    Move move = in_phase(0, piece.bytes).read(piece.at).send(only(owner));
+    if (!plan.is(Collective::kBroadcast)) return move;
+    return plan.at_root() ? move.write(piece.at) : no_move();
+  }
+
+  UNJAM_PORTABLE static Move own_piece(const Plan& plan, Region piece) {
+    Move move = in_phase(1, piece.bytes).send(recipients(plan) & plan.others());
+    if (!plan.is(Collective::kReduce) || plan.at_root()) move.write(piece.at);
+    if (!plan.is(Collective::kBroadcast)) {
+      return move.read(piece.at).receive(plan.others()).reduce(true);
+    }
+    return plan.at_root() ? move.read(piece.at) : move.receive(only(plan.root));
+  }
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,94 @@
+#pragma once
+
+// What members compare before they trust each other's data.
+
+#include <cuda/std/bit>
+
+#include "collectives/operation.hpp"
+#include "transport/link.hpp"
+
+namespace unjam::core {
+
+struct Signature {
+  u64 count;  // For an uneven all-to-all, the bytes that the writer sends to the reader.
+  Collective collective;
+  DataType type;
+  ReduceOp op;
+  u8 root;
+  u32 ordinal;  // Calls on the lane before this one.
+
+  UNJAM_PORTABLE u32 packed_fields() const {
+    return static_cast<u32>(collective) | static_cast<u32>(type) << 8 | static_cast<u32>(op) << 16 |
+           u32{root} << 24;
+  }
+  UNJAM_PORTABLE bool operator==(const Signature& other) const {
+    return count == other.count && packed_fields() == other.packed_fields() &&
+           ordinal == other.ordinal;
+  }
+};
+
+// Every ticket starts with one to each member, in a place that does not depend on the plan.
+struct Header {
+  Signature signature;
+  u64 scale;
+  u32 history;  // Of earlier signatures, which a sender that finished early never compared.
+  u32 offer;    // 1 + the heap offset of the writer's wide staging, in grains; 0 if it has none.
+};
+static_assert(sizeof(Header) == sizeof(HeaderWords));
+
+// Where a call stands in its lane. Ticket t runs on strand t % strands, in turn t / strands.
+struct Place {
+  u64 ticket;
+  u32 ordinal;
+  u32 history;
+};
+
+UNJAM_PORTABLE Signature signature_of(const Operation& operation, u32 ordinal) {
+  const Collective kind =
+      is_pairwise(operation.collective) ? Collective::kSend : operation.collective;
+  return {operation.count, kind, operation.type, operation.op, operation.root, ordinal};
+}
+
+// Gives `operation` the lane's next place.
+UNJAM_PORTABLE Place take_place(Place& next, const Operation& operation) {
+  const Place place = next;
+  const Signature signature = signature_of(operation, place.ordinal);
+  const u64 history = mix(mix(place.history, signature.count), signature.packed_fields());
+  next = {place.ticket + operation.tickets, place.ordinal + 1, high_half(history)};
+  return place;
+}
+
+struct Mismatch {
+  Signature mine;
+  Signature theirs;
+  u32 peer;
+  bool known;  // If not, the headers of the call that differed are gone.
+};
+
+// Finds the earliest call on which the inbox's headers differ from this member's own.
+UNJAM_PORTABLE Mismatch find_earlier_mismatch(const LaneShape& shape, std::byte* inbox, u32 peer) {
+  Mismatch found{{}, {}, peer, false};
+  for (u32 slot = 0; slot < shape.strands * kSlots; ++slot) {
+    EdgeControl& own = shape.control(inbox, slot / kSlots, shape.self);
+    // Pairs with Link::write_header; read_header then confirms that the words belong together.
+    const u32 flag = high_half(system_atomic(own.header[slot % kSlots][0]).load(kRelaxed));
+    HeaderWords own_words{};
+    HeaderWords peer_words{};
+    if (flag == 0 || read_header(own, flag - 1, own_words) ||
+        read_header(shape.control(inbox, slot / kSlots, peer), flag - 1, peer_words)) {
+      continue;
+    }
+    const auto mine = cuda::std::bit_cast<Header>(own_words);
+    auto theirs = cuda::std::bit_cast<Header>(peer_words);
+    if (mine.signature.collective == Collective::kAllToAllUneven) {
+      theirs.signature.count = mine.signature.count;
+    }
+    // Equal histories single out the first call that differed.
+    if (mine.history == theirs.history && !(mine.signature == theirs.signature)) {
+      found = {mine.signature, theirs.signature, peer, true};
+    }
+  }
+  return found;
+}
+
+}  // namespace unjam::core

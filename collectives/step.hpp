@@ -1,0 +1,44 @@
+#pragma once
+
+// What the interpreter hands to a back end's copy-and-reduce loops.
+
+#include <array>
+
+#include "collectives/move.hpp"
+
+namespace unjam::core {
+
+// One chunk of one move. Peers' sources and targets are aligned to 16 bytes; the caller's buffers
+// may have any alignment, and may be the same.
+struct Transfer {
+  const std::byte* input;  // Or null.
+  std::byte* output;       // Or null.
+  u64 from;
+  u64 partial;
+  u64 to;
+  u32 bytes;  // 0 if the move rests in this step.
+  Action action;
+};
+
+struct Step {
+  const Transfer* transfers;
+  const std::byte* const* source;  // By member.
+  std::byte* const* target;
+  const u64* scale;
+  u32 count;
+  u8 members;
+  u8 self;
+  DataType type;
+  ReduceOp op;
+  bool relayed;
+
+  // The members whose data a transfer reads, this one included.
+  UNJAM_PORTABLE u64 contributors(const Transfer& transfer) const {
+    return transfer.from | (transfer.input != nullptr ? only(self) : 0);
+  }
+  UNJAM_PORTABLE const std::byte* data_of(const Transfer& transfer, u32 member) const {
+    return member == self ? transfer.input : source[member];
+  }
+};
+
+}  // namespace unjam::core
