@@ -1,0 +1,94 @@
+#pragma once
+
+// A lane's private state on one rank: its strands with their saved contexts, and its waiting calls.
+
+#include <array>
+
+#include "base/atomics.hpp"
+#include "collectives/interpreter.hpp"
+#include "scheduler/policy.hpp"
+#include "scheduler/task.hpp"
+
+namespace unjam::core {
+
+// The lane's words in host memory.
+struct LaneBoard {
+  u64 offer;       // Host writes: see Header::offer.
+  u64 failed;      // Host writes: its group has ended.
+  u64 mismatched;  // Daemon writes, after `mismatch`.
+  Mismatch mismatch;
+};
+
+// A strand runs its tickets in order, one a turn. Whoever holds it owns everything but the atomics.
+struct Strand {
+  // 2 * turn, plus 1 while a team holds it. Claiming acquires what the last holder released.
+  u64 claim;
+  // What a ticket that was set aside waits for. Scans read these without holding the strand; a torn
+  // pair misleads one scan, and the next corrects it.
+  u64* watch_word;
+  u64 watch_seen;
+  u64 served_ns;
+  Cursor cursor;
+  u32 trust;
+};
+
+UNJAM_PORTABLE constexpr u64 turn_of_claim(u64 claim) { return claim >> 1; }
+UNJAM_PORTABLE constexpr bool is_held(u64 claim) { return (claim & 1) != 0; }
+
+// Shows workers one ticket. Only the desk writes it, and only once the last occupant has finished.
+struct Berth {
+  u64 occupant;  // 1 + the ticket; publishes the rest.
+  u64 job_id;
+  u64 since_ns;
+  u64 traits;
+  Task* task;  // For the holder of the ticket's strand alone: only then is it sure to exist.
+};
+
+constexpr u32 kBerths = 64;
+
+// In memory it is followed by a Peer for each member, then by each strand's EdgeCounts.
+struct alignas(128) Lane {
+  // Fixed.
+  LaneShape shape;
+  u32 key;  // The same on every member.
+  LaneBoard* board;
+  // Set once, by whoever learns of a failure; its tickets then end without running.
+  u32 failed;
+
+  // The desk's.
+  bool active;  // It is in the task queue.
+  bool idle;
+  bool numbered;  // `next` is in use.
+  Place next;
+  Task* backlog;  // Calls with a place but no berths yet, by ticket.
+  Task* backlog_last;
+  Task* backlog_newest;
+  std::array<u64, kMaxStrands> berthed_turns;
+  u32 unmatched;  // Tagged calls that have no place yet.
+  u32 grants;
+  Task* outbox;  // Those of them that have a letter to send.
+  Task* outbox_last;
+
+  alignas(128) std::array<Strand, kMaxStrands> strands;
+  std::array<Berth, kBerths> berths;
+
+  static constexpr u64 bytes_for(const LaneShape& shape) {
+    return sizeof(Lane) + shape.members * (sizeof(Peer) + shape.strands * sizeof(EdgeCounts));
+  }
+  UNJAM_PORTABLE Peer* peers() { return reinterpret_cast<Peer*>(this + 1); }
+  UNJAM_PORTABLE EdgeCounts* counts(u32 members, u32 strand) {
+    return reinterpret_cast<EdgeCounts*>(peers() + members) + u64{strand} * members;
+  }
+
+  // Relaxed: it guards no data. Pairs with fail().
+  UNJAM_PORTABLE bool has_failed() { return device_atomic(failed).load(kRelaxed) != 0; }
+  // Returns whether this was the first failure.
+  UNJAM_PORTABLE bool fail() { return device_atomic(failed).exchange(1, kRelaxed) == 0; }
+};
+
+// The turns that `strand` must have finished before all tickets under `end` have.
+UNJAM_PORTABLE u64 turns_before(u64 end, u32 strand, u32 strands) {
+  return (end + (strands - 1 - strand)) >> first_of(strands);
+}
+
+}  // namespace unjam::core

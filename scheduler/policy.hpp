@@ -1,0 +1,100 @@
+#pragma once
+
+// Every scheduling decision, as pure functions: what runs next, how long it may wait, and when it
+// must make way. Whether a program finishes depends on none of them, kNoPreemption apart.
+
+#include "scheduler/task.hpp"
+
+namespace unjam::core {
+
+enum class Policy : u8 {
+  kSticky,
+  kRoundRobin,    // The longest unserved ticket next, answered or not, with a fixed patience.
+  kNoPreemption,  // The oldest job runs alone until it is done, as in a queue of kernels.
+  kEveryStep,     // Sticky, but saves and reloads the context at every chance: for tests.
+};
+
+// A back end's time scales.
+struct Timing {
+  u64 patience_ns;  // The least that a ticket waits for its peers.
+  u64 slice_ns;
+  u64 starve_ns;    // A worker spends one slice in this long on the longest unserved ticket.
+  u64 desk_ns;      // Busy workers visit the desk this often.
+  u64 idle_ns;      // Without work for this long, a worker leaves unless it must stay.
+  u64 stall_ns;     // Without progress for this long, a background instance leaves.
+  u64 lifetime_ns;  // It leaves after this long in any case, so that a device sync gets through.
+};
+
+// What the scheduler knows of a call. A larger value is further to the front of the queue. Apart
+// from the priority, all members have the same, and so they break ties alike.
+struct Traits {
+  u32 bits;
+
+  UNJAM_PORTABLE static Traits of(const CallSpec& call, u32 lane_key) {
+    return {static_cast<u32>(call.priority + 128) << 24 | (call.operation.large ? 0U : 1U << 23) |
+            (lane_key & 0x7fff) << 8 | (~call.place.ordinal & 0xff)};
+  }
+  UNJAM_PORTABLE u32 priority() const { return bits >> 24; }
+  UNJAM_PORTABLE bool is_short() const { return (bits >> 23 & 1) != 0; }
+  UNJAM_PORTABLE u32 order() const { return bits & 0x7fffff; }
+};
+
+// A strand's next ticket.
+struct Candidate {
+  Traits traits;
+  u64 unserved_ns;
+  bool answered;  // It is new, or the word that it waited for has changed.
+  bool own;       // The worker's stream is waiting for it.
+  bool home;  // Its strand has the worker's number, which keeps workers out of each other's way.
+};
+
+// Scores leave this many low bits for the caller to tell candidates apart.
+constexpr u32 kScoreShift = 28;
+
+// The highest score runs next; 0 does not run. With `relief`, only the starving count.
+UNJAM_PORTABLE u64 score(Policy policy, const Timing& timing, const Candidate& candidate,
+                         bool relief) {
+  const u64 by_age = (1 + least<u64>(candidate.unserved_ns / 1024, ~0U)) << kScoreShift;
+  if (policy == Policy::kRoundRobin) return by_age;
+  if (!candidate.answered) return 0;
+  if (relief) return candidate.unserved_ns >= timing.starve_ns ? by_age : 0;
+  const Traits traits = candidate.traits;
+  const u64 standing = u64{traits.priority()} << 3 | (candidate.own ? 4U : 0U) |
+                       (traits.is_short() ? 2U : 0U) | (candidate.home ? 1U : 0U);
+  return (standing << 23 | traits.order()) << kScoreShift;
+}
+
+// Trust doubles a ticket's patience for each answer that came in time, and halves it for each wait
+// that ran out. So ranks stay with a call that the others are running, and drift away from one that
+// they are not.
+constexpr u32 kMaxTrust = 3;
+
+UNJAM_PORTABLE u32 after_answer(u32 trust) { return least(trust + 1, kMaxTrust); }
+UNJAM_PORTABLE u32 after_silence(u32 trust) { return trust == 0 ? 0 : trust - 1; }
+
+UNJAM_PORTABLE u64 patience_ns(Policy policy, const Timing& timing, u32 trust, bool at_front) {
+  if (policy == Policy::kEveryStep) return 0;
+  if (policy == Policy::kRoundRobin) return timing.patience_ns;
+  return timing.patience_ns << (trust + (at_front ? 2 : 0));
+}
+
+// A ticket that is still moving.
+struct Incumbent {
+  Traits traits;
+  u64 running_ns;
+  bool relieved;  // It was starving.
+};
+
+UNJAM_PORTABLE bool makes_way(Policy policy, const Timing& timing, const Incumbent& incumbent,
+                              Traits rival, bool rival_starves) {
+  const bool slice_over = incumbent.running_ns >= timing.slice_ns;
+  if (policy == Policy::kNoPreemption) return false;
+  if (policy == Policy::kRoundRobin) return slice_over;
+  if (rival_starves) return true;
+  if (incumbent.relieved) return slice_over;
+  const u32 priority = incumbent.traits.priority();
+  return rival.priority() > priority ||
+         (slice_over && rival.is_short() && rival.priority() == priority);
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,192 @@
+#pragma once
+
+// Holds one claimed ticket: restores its context, runs it as patiently as the policy says, and
+// saves it again.
+
+#include "collectives/interpreter.hpp"
+#include "scheduler/task_queue.hpp"
+
+namespace unjam::core {
+
+enum class Outcome : u8 {
+  kMoving,  // It used up its steps, and is still held.
+  kStalled,
+  kDone,
+  kFailed,
+  kMismatch,  // Failed, and this team was the first to find out why.
+};
+
+struct Stint {
+  Outcome outcome;
+  u32 steps;
+};
+
+struct RunnerSpace {
+  InterpreterSpace interpreter;
+  JobRef job;
+  Lane* lane;
+  Strand* strand;
+  u64 waiting_since_ns;
+  u32 lead;
+  u32 trust;
+  bool at_front;
+};
+
+template <class Team>
+class Runner {
+ public:
+  UNJAM_PORTABLE Runner(Team& team, RunnerSpace& space, Policy policy, const Timing& timing)
+      : team_(team),
+        space_(space),
+        interpreter_(team, space.interpreter),
+        timing_(timing),
+        policy_(policy) {}
+
+  UNJAM_PORTABLE bool holds() const { return holds_; }
+  UNJAM_PORTABLE const JobRef& job() const { return space_.job; }
+  // Whether the ticket has moved since it was taken up, and so has a context to save.
+  UNJAM_PORTABLE bool has_moved() const { return moved_; }
+
+  // Says which ticket the next take_up() is for. For the leader, once no thread reads the last one.
+  UNJAM_PORTABLE void describe(const CallSpec& call, const JobRef& job, u64 ticket, bool at_front) {
+    Lane& lane = *call.lane;
+    const u32 strand = low_half(ticket) & (call.shape.strands - 1U);
+    space_.interpreter.work = {
+        call.operation,
+        call.place,
+        {call.shape, strand, call.inbox, lane.peers(), lane.counts(call.shape.members, strand)},
+        ticket >> first_of(call.shape.strands),
+        low_half(ticket - call.place.ticket),
+        call.operation.large ? &lane.board->offer : nullptr};
+    space_.lane = &lane;
+    space_.strand = &lane.strands[strand];
+    space_.job = job;
+    space_.lead = call.lead;
+    space_.at_front = at_front;
+  }
+
+  // The team has claimed the strand, and has synced since describe().
+  UNJAM_PORTABLE void take_up() {
+    holds_ = true;
+    moved_ = false;
+    watch_ = {};
+    const u32 trust = space_.strand->trust;
+    const bool failed = team_.leads() && space_.lane->has_failed();
+    const Cursor cursor = space_.strand->cursor;
+    const bool behind = cursor.step == 0 && poll_earlier_calls();
+    interpreter_.open(cursor);
+    if (team_.leads()) space_.trust = trust;
+    failed_ = team_.any(failed);
+    behind_ = team_.any(behind);
+  }
+
+  // Runs at most `steps` steps. Unless it returns kMoving, the caller must let_go().
+  UNJAM_PORTABLE Stint run(u32 steps) {
+    if (failed_) return {Outcome::kFailed, 0};
+    bool waiting = false;
+    for (u32 made = 0; made < steps;) {
+      const Progress progress = advance();
+      if (progress == Progress::kDone) return {Outcome::kDone, made};
+      if (progress == Progress::kMoved) {
+        if (waiting && team_.leads()) space_.trust = after_answer(space_.trust);
+        waiting = false, moved_ = true, ++made;
+        continue;
+      }
+      if (progress == Progress::kBlocked) {
+        // An earlier call that nobody holds needs this very worker.
+        const bool pointless = behind_ && watch_ && !is_held(watch_.seen);
+        const bool gives_up = team_.any((team_.leads() && loses_patience(waiting)) || pointless);
+        waiting = true;
+        if (!gives_up) continue;
+        if (!interpreter_.finds_mismatch()) return {Outcome::kStalled, made};
+      }
+      return {report_mismatch(), made};
+    }
+    const bool failed = team_.any(team_.leads() && space_.lane->has_failed());
+    return {failed ? Outcome::kFailed : Outcome::kMoving, steps};
+  }
+
+  // Frees the strand: for its next ticket, or for whoever resumes this one.
+  UNJAM_PORTABLE void let_go(Outcome outcome) {
+    const bool ends = outcome != Outcome::kMoving && outcome != Outcome::kStalled;
+    if (moved_ || ends) interpreter_.save(space_.strand->cursor);
+    // Any one of the missing words will do: the ticket cannot go on before all have changed.
+    const u64 voice = outcome == Outcome::kStalled ? team_.max(watch_ ? team_.rank() + 1 : 0) : 0;
+    if (team_.rank() + 1 == most<u64>(voice, 1)) {
+      // Hints for TaskQueue::inspect.
+      device_atomic(space_.strand->watch_word).store(voice != 0 ? watch_.word : nullptr, kRelaxed);
+      device_atomic(space_.strand->watch_seen).store(watch_.seen, kRelaxed);
+      device_atomic(space_.strand->served_ns).store(team_.now_ns(), kRelaxed);
+      space_.strand->trust = ends ? 0 : space_.trust;
+    }
+    team_.sync();
+    if (team_.leads()) {
+      // Publishes the context and the output so far. Pairs with try_claim, poll_earlier_calls and
+      // Backlog::refill.
+      device_atomic(space_.strand->claim)
+          .store(2 * (space_.interpreter.work.turn + (ends ? 1 : 0)), kRelease);
+    }
+    holds_ = false;
+  }
+
+ private:
+  // For the leader, after each poll in vain. Pauses if the ticket may go on waiting.
+  UNJAM_PORTABLE bool loses_patience(bool was_waiting) {
+    const u64 now_ns = team_.now_ns();
+    if (!was_waiting) space_.waiting_since_ns = now_ns;
+    const u64 waited_ns = now_ns - space_.waiting_since_ns;
+    if (waited_ns >= patience_ns(policy_, timing_, space_.trust, space_.at_front)) {
+      space_.trust = after_silence(space_.trust);
+      return true;
+    }
+    team_.pause(waited_ns);
+    return false;
+  }
+
+  UNJAM_PORTABLE Progress advance() {
+    if (behind_) {
+      behind_ = team_.any(poll_earlier_calls());
+      if (behind_) return Progress::kBlocked;
+    }
+    return interpreter_.advance(watch_);
+  }
+
+  // Whether a call that may use the same buffers is unfinished.
+  UNJAM_PORTABLE bool poll_earlier_calls() {
+    const Assignment& work = space_.interpreter.work;
+    watch_ = {};
+    if (space_.lead == kNoLimit || space_.lead >= work.place.ticket) return false;
+    const u32 strands = work.end.shape.strands;
+    for (u32 s = Team::kSize - 1 - team_.rank(); s < strands && !watch_; s += Team::kSize) {
+      u64& word = space_.lane->strands[s].claim;
+      const u64 claim = device_atomic(word).load(kAcquire);  // Pairs with let_go.
+      if (turn_of_claim(claim) < turns_before(work.place.ticket - space_.lead, s, strands)) {
+        watch_ = {&word, claim};
+      }
+    }
+    return static_cast<bool>(watch_);
+  }
+
+  UNJAM_PORTABLE Outcome report_mismatch() {
+    const bool first = team_.leads() && space_.lane->fail();
+    if (first) {
+      space_.lane->board->mismatch = interpreter_.explain_mismatch();
+      // Publishes the record. Pairs with the acquire in Groups::find_mismatch.
+      system_atomic(space_.lane->board->mismatched).store(1, kRelease);
+    }
+    return team_.any(first) ? Outcome::kMismatch : Outcome::kFailed;
+  }
+
+  Team& team_;
+  RunnerSpace& space_;
+  Interpreter<Team> interpreter_;
+  const Timing& timing_;
+  Policy policy_;
+  Watch watch_;
+  bool holds_ = false;
+  bool moved_ = false;
+  bool failed_ = false;
+  bool behind_ = false;
+};
+
+}  // namespace unjam::core

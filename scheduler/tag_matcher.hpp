@@ -1,0 +1,198 @@
+#pragma once
+
+// Gives tagged calls their places, in the order in which all members come to have them.
+//
+// A member tells the lane's first member when it has a call, and the first member asks the others
+// when it has one. Whoever gets such a letter about a call that it lacks drops it: it will speak up
+// itself when the call comes. So nobody stores anything for a peer, and any number of calls can
+// wait in any order. Once all have the call, the first member grants it the next place.
+
+#include "scheduler/backlog.hpp"
+#include "transport/mailbox.hpp"
+
+namespace unjam::core {
+
+// The unmatched calls of all lanes, hashed by lane and tag. Calls with one tag stand in call order.
+struct TagBucket {
+  Task* first;
+  Task* last;
+  u64 highest_id;
+};
+
+constexpr u32 kTagBuckets = 16384;
+
+// For the desk's leader alone.
+class TagMatcher {
+ public:
+  UNJAM_PORTABLE TagMatcher(Lane& lane, TagBucket* buckets)
+      : lane_(lane), buckets_(buckets), mail_(lane.shape, lane.peers()) {}
+
+  UNJAM_PORTABLE void add(Task& task, bool predecessor_has_arrived) {
+    TagBucket& bucket = bucket_of(task.call.tag);
+    task.unblocked = predecessor_has_arrived;
+    task.revealed = task.in_outbox = false;
+    Task** link = bucket.last == nullptr ? &bucket.first : &bucket.last->next;
+    if (task.call.id != 0 && task.call.id < bucket.highest_id) {
+      // It may have been overtaken by a later call with its tag, from another stream.
+      link = &bucket.first;
+      while (*link != nullptr && !(is(**link, task.call.tag) && (*link)->call.id > task.call.id)) {
+        link = &(*link)->next;
+      }
+      if (*link != nullptr && (*link)->call.previous_id == task.call.id) (*link)->unblocked = true;
+    }
+    task.next = *link;
+    *link = &task;
+    if (task.next == nullptr) bucket.last = &task;
+    bucket.highest_id = most(bucket.highest_id, task.call.id);
+    ++lane_.unmatched;
+    reveal(task.call.tag);
+  }
+
+  // Reads and writes as many letters as it can without waiting. Returns whether there were any.
+  UNJAM_PORTABLE bool exchange() { return lane_.shape.self == 0 ? lead() : follow(); }
+
+  // Hands every unmatched call of a failed lane to `drop`.
+  template <class Drop>
+  UNJAM_PORTABLE void purge(Drop drop) {
+    lane_.outbox = lane_.outbox_last = nullptr;
+    for (u32 i = 0; i < kTagBuckets && lane_.unmatched != 0; ++i) {
+      Task* before = nullptr;
+      for (Task* task = buckets_[i].first; task != nullptr;) {
+        Task* next = task->next;
+        if (task->call.lane == &lane_) {
+          remove(buckets_[i], before, *task);
+          drop(*task);
+        } else {
+          before = task;
+        }
+        task = next;
+      }
+    }
+  }
+
+ private:
+  // Notes from the first member. A member's note is the number of grants that it has seen.
+  static constexpr u32 kAsk = 0;
+  static constexpr u32 kGrant = 1;
+
+  UNJAM_PORTABLE bool lead() {
+    const u32 members = lane_.shape.members;
+    bool busy = false;
+    Letter letter{};
+    for (u32 peer = 1; peer < members; ++peer) {
+      for (u32 n = 0; n < kMailboxLetters && mail_.try_take(peer, letter); ++n) {
+        busy = true;
+        Task* task = oldest(letter.tag);
+        // An earlier letter may be about the tag's previous call. Our question will fetch another.
+        if (task == nullptr || !task->revealed ||
+            static_cast<std::int32_t>(letter.note - task->revealed_at) < 0) {
+          continue;
+        }
+        task->ready |= only(peer);
+        if (task->ready == all_of(members)) enqueue(*task);
+      }
+    }
+    while (lane_.outbox != nullptr) {
+      for (u32 peer = 1; peer < members; ++peer) {
+        if (!mail_.has_room(peer)) return busy;
+      }
+      busy = true;
+      Task& task = *lane_.outbox;
+      dequeue(task);
+      const bool granted = task.ready == all_of(members);
+      for (u32 peer = 1; peer < members; ++peer) {
+        if (granted || !contains(task.ready, peer)) {
+          mail_.send(peer, {task.call.tag, granted ? kGrant : kAsk});
+        }
+      }
+      if (granted) grant(task);
+    }
+    return busy;
+  }
+
+  UNJAM_PORTABLE bool follow() {
+    bool busy = false;
+    Letter letter{};
+    for (u32 n = 0; n < kMailboxLetters && mail_.try_take(0, letter); ++n) {
+      busy = true;
+      Task* task = oldest(letter.tag);
+      if (task == nullptr || !task->revealed) continue;
+      if (letter.note == kGrant) {
+        grant(*task);
+      } else {
+        enqueue(*task);
+      }
+    }
+    while (lane_.outbox != nullptr && mail_.has_room(0)) {
+      busy = true;
+      mail_.send(0, {lane_.outbox->call.tag, lane_.grants});
+      dequeue(*lane_.outbox);
+    }
+    return busy;
+  }
+
+  UNJAM_PORTABLE void grant(Task& task) {
+    TagBucket& bucket = bucket_of(task.call.tag);
+    Task* before = nullptr;
+    for (Task* other = bucket.first; other != &task; other = other->next) before = other;
+    remove(bucket, before, task);
+    if (task.in_outbox) dequeue(task);
+    ++lane_.grants;
+    task.call.place = take_place(lane_.next, task.call.operation);
+    Backlog(lane_).insert(task);
+    reveal(task.call.tag);
+  }
+
+  // Only a tag's oldest call takes part in matching.
+  UNJAM_PORTABLE void reveal(u64 tag) {
+    Task* task = oldest(tag);
+    if (task == nullptr || task->revealed || !task->unblocked) return;
+    task->revealed = true;
+    task->revealed_at = lane_.grants;
+    task->ready = only(0);
+    enqueue(*task);
+  }
+
+  UNJAM_PORTABLE bool is(const Task& task, u64 tag) const {
+    return task.call.lane == &lane_ && task.call.tag == tag;
+  }
+
+  UNJAM_PORTABLE TagBucket& bucket_of(u64 tag) const {
+    return buckets_[high_half(mix(lane_.key + lane_.shape.self, tag)) % kTagBuckets];
+  }
+
+  UNJAM_PORTABLE Task* oldest(u64 tag) const {
+    Task* task = bucket_of(tag).first;
+    while (task != nullptr && !is(*task, tag)) task = task->next;
+    return task;
+  }
+
+  UNJAM_PORTABLE void remove(TagBucket& bucket, Task* before, Task& task) {
+    (before == nullptr ? bucket.first : before->next) = task.next;
+    if (bucket.last == &task) bucket.last = before;
+    --lane_.unmatched;
+  }
+
+  UNJAM_PORTABLE void enqueue(Task& task) {
+    if (task.in_outbox) return;
+    task.in_outbox = true;
+    task.outbox_next = nullptr;
+    task.outbox_previous = lane_.outbox_last;
+    (lane_.outbox == nullptr ? lane_.outbox : lane_.outbox_last->outbox_next) = &task;
+    lane_.outbox_last = &task;
+  }
+
+  UNJAM_PORTABLE void dequeue(Task& task) {
+    Task* before = task.outbox_previous;
+    Task* after = task.outbox_next;
+    (before == nullptr ? lane_.outbox : before->outbox_next) = after;
+    (after == nullptr ? lane_.outbox_last : after->outbox_previous) = before;
+    task.in_outbox = false;
+  }
+
+  Lane& lane_;
+  TagBucket* buckets_;
+  Mail mail_;
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,68 @@
+#pragma once
+
+// A call as the daemon sees it.
+
+#include "collectives/operation.hpp"
+#include "collectives/signature.hpp"
+
+namespace unjam::core {
+
+struct Lane;
+
+// A job is what the host hands over and gets back as one: a call, a batch, or a stream's wait.
+struct JobRef {
+  u64 id;     // Rises with every job of the rank.
+  u64 total;  // The tally at which it is complete; see daemon_kernel/jobs.hpp.
+  u32 slot;
+  bool async;     // No instance of the daemon is bound to wait for it.
+  bool posted;    // Async, and announced by a stream.
+  bool captured;  // Part of a CUDA graph: it runs once per replay, unseen by the host.
+  bool direct;    // One call, which its own instance starts on before the desk has seen it.
+};
+
+// Who gives a call its place in the lane.
+enum class Numbering : u8 {
+  kHost,
+  kArrival,  // The desk, since a graph may replay at any time; streams are chained to keep order.
+  kTag,      // The lane's first member, once all have the call.
+};
+
+constexpr u32 kNoLimit = ~0U;
+
+// What the host writes for each call.
+struct CallSpec {
+  Operation operation;
+  Lane* lane;
+  std::byte* inbox;  // This and the shape repeat the lane's, to spare the fast path a load.
+  LaneShape shape;
+  // So many tickets before its own may still be unfinished when it starts. Earlier ones may use
+  // its buffers.
+  u32 lead;
+  Place place;  // For kArrival, the lane's next place as the host last knew it.
+  u64 tag;
+  u64 id;  // Rises with every call of the rank; 0 in a graph.
+  // The last unfinished call with the same tag, if it is in another job. It must match first.
+  u64 previous_id;
+  u64 previous_job_id;
+  u32 previous_job_slot;
+  Numbering numbering;
+  std::int8_t priority;
+};
+static_assert(sizeof(CallSpec) == 136);
+
+// A call that the desk has taken in. Workers read `call` and `job`; the rest is the desk's.
+struct Task {
+  CallSpec call;
+  JobRef job;
+  Task* next;  // In its tag's bucket, and later in its lane's backlog.
+  Task* outbox_next;
+  Task* outbox_previous;
+  u64 ready;        // At the first member: who has the call.
+  u32 revealed_at;  // The lane's grants when it became its tag's oldest call.
+  bool unblocked;   // Its predecessor with the same tag has arrived.
+  bool revealed;
+  bool in_outbox;
+};
+static_assert(sizeof(Task) == 200);
+
+}  // namespace unjam::core

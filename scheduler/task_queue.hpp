@@ -1,0 +1,189 @@
+#pragma once
+
+// The rank's task queue: the next ticket of every strand of every lane that has work. The desk adds
+// and removes lanes; any number of workers scan and claim at the same time.
+
+#include "scheduler/lane.hpp"
+
+namespace unjam::core {
+
+constexpr u32 kMaxLanes = 1U << 17;
+
+struct ActiveLanes {
+  u32 count;
+  std::array<Lane*, kMaxLanes> lanes;
+
+  // A scan that races with these may miss a lane or see it twice; the next one is right. A lane's
+  // memory outlives every scan that could have found it: see Desk::report_quiet.
+  UNJAM_PORTABLE void add(Lane& lane) {
+    const u32 at = size();
+    set(at, lane);
+    device_atomic(count).store(at + 1, kRelease);  // Pairs with size().
+  }
+  UNJAM_PORTABLE void remove(u32 index) {
+    const u32 last = size() - 1;
+    set(index, at(last));
+    device_atomic(count).store(last, kRelease);  // Pairs with size().
+  }
+  UNJAM_PORTABLE u32 size() { return device_atomic(count).load(kAcquire); }
+  // Pairs with set(), which publishes the lane's fixed fields.
+  UNJAM_PORTABLE Lane& at(u32 index) { return *device_atomic(lanes[index]).load(kAcquire); }
+
+ private:
+  UNJAM_PORTABLE void set(u32 index, Lane& lane) {
+    device_atomic(lanes[index]).store(&lane, kRelease);
+  }
+};
+
+// Takes the ticket's strand if that is free and at its turn. Pairs with Runner::let_go.
+UNJAM_PORTABLE bool try_claim(Lane& lane, u32 strands, u64 ticket) {
+  u64& claim = lane.strands[low_half(ticket) & (strands - 1)].claim;
+  u64 free = 2 * (ticket >> first_of(strands));
+  return device_atomic(claim).compare_exchange_strong(free, free + 1, kAcquire, kRelaxed);
+}
+
+// A claimed ticket.
+struct Claim {
+  Lane* lane;
+  Task* task;  // Null for a direct call's ticket that its own block took.
+  u64 ticket;
+  Traits traits;
+  bool at_front;
+};
+
+// What a worker is looking for.
+struct Search {
+  Policy policy;
+  u64 own_job_id;
+  u32 home_strand;
+  bool relief;
+  bool has_incumbent;
+  Incumbent incumbent;
+};
+
+struct ScanResult {
+  bool claimed;
+  bool more;  // There is other work that nobody is doing.
+};
+
+struct TaskQueueSpace {
+  Search search;
+  Claim claim;
+  u32 lanes;
+};
+
+template <class Team>
+class TaskQueue {
+ public:
+  UNJAM_PORTABLE TaskQueue(Team& team, TaskQueueSpace& space, ActiveLanes& active,
+                           const Timing& timing)
+      : team_(team), space_(space), active_(active), timing_(timing) {}
+
+  // Claims the best ticket for the leader's space.search, into space.claim, unless the incumbent
+  // should keep running.
+  UNJAM_PORTABLE ScanResult claim_best() {
+    if (team_.leads()) space_.lanes = active_.size();
+    if (!team_.any(team_.leads() && space_.lanes != 0)) return {};
+    const u32 positions = space_.lanes * kMaxStrands;
+    const Search& search = space_.search;
+
+    const u64 sole_job = search.policy == Policy::kNoPreemption ? oldest_job(positions) : 0;
+    const u64 now_ns = team_.now_ns();
+    Sighting best{};
+    u64 best_score = 0;
+    u32 front = 0;
+    u32 runnable = 0;
+    for (u32 position = team_.rank(); position < positions; position += Team::kSize) {
+      const Sighting seen = inspect(position);
+      if (seen.lane == nullptr) continue;
+      front = most(front, seen.traits.bits);
+      if (seen.held || (sole_job != 0 && seen.job_id != sole_job && !seen.failed)) continue;
+      const Candidate candidate{seen.traits, now_ns - least(now_ns, seen.served_ns),
+                                seen.answered || seen.failed, seen.job_id == search.own_job_id,
+                                position % kMaxStrands == search.home_strand};
+      runnable += candidate.answered ? 1 : 0;
+      const u64 points = score(search.policy, timing_, candidate, search.relief);
+      const u64 unique = points | (only(kScoreShift) - 1 - position);
+      if (points != 0 && unique > best_score) best = seen, best_score = unique;
+    }
+
+    const u64 top = team_.max(best_score);
+    if (top == 0) return {};
+    const bool chosen = best_score == top;
+    const bool claimed = team_.any(chosen && take(best, search));
+    const bool more = team_.any(runnable > (chosen && claimed ? 1U : 0U));
+    if (claimed) {
+      const bool behind = team_.any(front > space_.claim.traits.bits);
+      if (team_.leads()) space_.claim.at_front = !behind;
+    }
+    return {claimed, more};
+  }
+
+ private:
+  struct Sighting {
+    Lane* lane;  // Null if the strand's next ticket has not come.
+    u64 ticket;
+    u64 job_id;
+    u64 served_ns;
+    Traits traits;
+    bool held;
+    bool answered;
+    bool failed;
+  };
+
+  // All but `occupant` are relaxed hints, written by Backlog::berth and Runner::let_go: a claim
+  // checks the turn again.
+  UNJAM_PORTABLE Sighting inspect(u32 position) {
+    Lane& lane = active_.at(position / kMaxStrands);
+    const u32 index = position % kMaxStrands;
+    if (index >= lane.shape.strands) return {};
+    Strand& strand = lane.strands[index];
+    const u64 claim = device_atomic(strand.claim).load(kRelaxed);
+    u64* const watch_word = device_atomic(strand.watch_word).load(kRelaxed);
+    const u64 watch_seen = device_atomic(strand.watch_seen).load(kRelaxed);
+    const u64 served_ns = device_atomic(strand.served_ns).load(kRelaxed);
+    const bool failed = lane.has_failed();
+    const bool answered =
+        watch_word == nullptr || system_atomic(*watch_word).load(kRelaxed) != watch_seen;
+    const u64 ticket = turn_of_claim(claim) * lane.shape.strands + index;
+    Berth& berth = lane.berths[ticket % kBerths];
+    // Pairs with the release in Backlog::berth.
+    if (device_atomic(berth.occupant).load(kAcquire) != ticket + 1) return {};
+    return {&lane,
+            ticket,
+            device_atomic(berth.job_id).load(kRelaxed),
+            most(served_ns, device_atomic(berth.since_ns).load(kRelaxed)),
+            {low_half(device_atomic(berth.traits).load(kRelaxed))},
+            is_held(claim),
+            answered,
+            failed};
+  }
+
+  UNJAM_PORTABLE u64 oldest_job(u32 positions) {
+    u64 oldest = ~u64{0};
+    for (u32 position = team_.rank(); position < positions; position += Team::kSize) {
+      const Sighting seen = inspect(position);
+      if (seen.lane != nullptr) oldest = least(oldest, seen.job_id);
+    }
+    return ~team_.max(~oldest);
+  }
+
+  UNJAM_PORTABLE bool take(const Sighting& seen, const Search& search) {
+    if (search.has_incumbent &&
+        !makes_way(search.policy, timing_, search.incumbent, seen.traits, search.relief)) {
+      return false;
+    }
+    Lane& lane = *seen.lane;
+    if (!try_claim(lane, lane.shape.strands, seen.ticket)) return false;
+    space_.claim = {&lane, lane.berths[seen.ticket % kBerths].task, seen.ticket, seen.traits,
+                    false};
+    return true;
+  }
+
+  Team& team_;
+  TaskQueueSpace& space_;
+  ActiveLanes& active_;
+  const Timing& timing_;
+};
+
+}  // namespace unjam::core
