@@ -1,0 +1,110 @@
+// The daemon's CPU twin: the same Worker, with a thread for each block.
+
+#include <condition_variable>
+#include <cstring>
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "daemon_kernel/cpu/thread_team.hpp"
+#include "daemon_kernel/device.hpp"
+#include "daemon_kernel/worker.hpp"
+
+namespace unjam::core {
+namespace {
+
+// A peer that shares a core comes back a time slice later, so these are longer than the GPU's.
+constexpr DeviceTraits kCpuTraits{.ordinal = -1,
+                                  .waiting = Waiting::kInline,
+                                  .default_blocks = 1,
+                                  .timing = {.patience_ns = 10'000,
+                                             .slice_ns = 500'000,
+                                             .starve_ns = 10'000'000,
+                                             .desk_ns = 20'000,
+                                             .idle_ns = 1'000'000,
+                                             .stall_ns = 20'000'000,
+                                             .lifetime_ns = 1'000'000'000}};
+
+void run_block(const Instance& instance, u32 block) {
+  // Like a block's shared memory, it starts with whatever it held last.
+  thread_local const auto space = std::make_unique<WorkerSpace>();
+  ThreadTeam team;
+  Worker<ThreadTeam>(team, *space, instance, block).run();
+}
+
+class CpuDevice final : public Device {
+ public:
+  ~CpuDevice() override {
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+    }
+    has_blocks_.notify_all();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  const DeviceTraits& traits() const override { return kCpuTraits; }
+  Memory& memory() override { return *memory_; }
+  Graphs* graphs() override { return nullptr; }
+
+  void launch(const Instance& instance, Stream /*stream*/) override {
+    start_blocks(instance, 1);
+    run_block(instance, 0);
+  }
+  void launch_background(const Instance& instance) override { start_blocks(instance, 0); }
+  void post(const RankView& rank, const JobRef& job, Stream /*stream*/) override {
+    Jobs(rank).post(job);
+  }
+
+  void initialize(void* to, const void* from, u64 bytes) override {
+    if (from != nullptr) {
+      std::memcpy(to, from, bytes);
+    } else {
+      std::memset(to, 0, bytes);
+    }
+  }
+  void check_health() override {}
+
+ private:
+  void start_blocks(const Instance& instance, u32 first) {
+    for (u32 block = first; block < instance.blocks; ++block) {
+      const std::lock_guard lock(mutex_);
+      if (blocks_.size() >= idle_threads_) {
+        threads_.emplace_back([this] { serve(); });
+        ++idle_threads_;
+      }
+      blocks_.emplace_back(instance, block);
+      has_blocks_.notify_one();
+    }
+  }
+
+  void serve() {
+    std::unique_lock lock(mutex_);
+    for (;;) {
+      has_blocks_.wait(lock, [&] { return stopping_ || !blocks_.empty(); });
+      if (blocks_.empty()) return;
+      const std::pair<Instance, u32> next = blocks_.front();
+      blocks_.pop_front();
+      --idle_threads_;
+      lock.unlock();
+      run_block(next.first, next.second);
+      lock.lock();
+      ++idle_threads_;
+    }
+  }
+
+  std::unique_ptr<Memory> memory_ = make_host_memory();
+  std::mutex mutex_;
+  std::condition_variable has_blocks_;
+  std::deque<std::pair<Instance, u32>> blocks_;
+  std::vector<std::thread> threads_;
+  std::size_t idle_threads_ = 0;
+  bool stopping_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_cpu_device() { return std::make_unique<CpuDevice>(); }
+
+}  // namespace unjam::core

@@ -1,0 +1,37 @@
+#pragma once
+
+// One CPU thread as a team; base/portable.hpp describes the interface.
+
+#include <chrono>
+#include <thread>
+
+#include "base/clock.hpp"
+#include "collectives/step.hpp"
+
+namespace unjam::core {
+
+// The CPU's copy-and-reduce loops.
+void run_step_on_cpu(const Step& step);
+
+struct ThreadTeam {
+  static constexpr u32 kSize = 1;
+
+  static u32 rank() { return 0; }
+  static bool leads() { return true; }
+  static void sync() {}
+  static bool any(bool vote) { return vote; }
+  static u64 max(u64 value) { return value; }
+  static u64 now_ns() { return Nanoseconds(Clock::now().time_since_epoch()).count(); }
+  static void move(const Step& step) { run_step_on_cpu(step); }
+  static void all_peers_arrived() {}
+  static void serve_others() {}
+
+  // The peer may need this very core. A yield costs little when nobody else wants it.
+  static void pause(u64 waited_ns) {
+    if (waited_ns < 1'000) return;
+    if (waited_ns < 2'000'000) return std::this_thread::yield();
+    std::this_thread::sleep_for(Nanoseconds(least<u64>(waited_ns / 32, 1'000'000)));
+  }
+};
+
+}  // namespace unjam::core

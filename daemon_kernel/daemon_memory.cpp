@@ -1,0 +1,101 @@
+#include "daemon_kernel/daemon_memory.hpp"
+
+#include <bit>
+
+namespace unjam::core {
+namespace {
+
+// Lays arrays out one after another. With a null base it only measures them.
+class Layout {
+ public:
+  explicit Layout(void* base) : base_(static_cast<std::byte*>(base)) {}
+
+  template <class T>
+  T* take(u64 count = 1) {
+    const u64 at = std::exchange(bytes_, bytes_ + round_up(count * sizeof(T), kHeapGrain));
+    return base_ == nullptr ? nullptr : reinterpret_cast<T*>(base_ + at);
+  }
+  u64 bytes() const { return bytes_; }
+
+ private:
+  std::byte* base_;
+  u64 bytes_ = 0;
+};
+
+}  // namespace
+
+DaemonMemory::DaemonMemory(Device& device, u32 slots, u32 max_blocks, Policy policy) {
+  const u32 entries = std::bit_ceil(slots);
+  u64 zeroed_bytes = 0;
+  const auto lay_out = [&] {
+    Layout on_device(device_memory_.get());
+    view_.state = on_device.take<RankState>();
+    view_.jobs = on_device.take<JobState>(slots);
+    view_.arrivals = {on_device.take<u64>(entries), entries - 1};
+    zeroed_bytes = on_device.bytes();
+    tasks_ = on_device.take<Task>(slots);
+
+    Layout on_host(host_memory_.get());
+    view_.board = on_host.take<Board>();
+    view_.submitted = {on_host.take<u64>(entries), entries - 1};
+    view_.completions = {on_host.take<u64>(entries), entries - 1};
+    view_.submissions = on_host.take<Submission>(slots);
+    return std::pair(on_device.bytes(), on_host.bytes());
+  };
+  const auto [device_bytes, host_bytes] = lay_out();
+  device_bytes_ = round_up(device_bytes, kSegmentGrain);
+  device_memory_ = device.memory().allocate(device_bytes);
+  host_memory_ = device.memory().allocate_pinned(host_bytes);
+  lay_out();
+  device.initialize(device_memory_.get(), nullptr, zeroed_bytes);
+
+  view_.timing = device.traits().timing;
+  view_.max_blocks = max_blocks;
+  view_.policy = policy;
+}
+
+bool DaemonMemory::has_completion() const {
+  u32 entry = 0;
+  // Only a hint, so a stale position does no harm. Written by take_completion.
+  return view_.completions.try_read(completed_.load(std::memory_order_relaxed), entry);
+}
+
+std::optional<Completion> DaemonMemory::take_completion() {
+  // Written only here, under the caller's lock.
+  const u32 position = completed_.load(std::memory_order_relaxed);
+  u32 entry = 0;
+  if (!view_.completions.try_read(position, entry)) return {};
+  completed_.store(position + 1, std::memory_order_relaxed);
+  return Completion{entry & ~kCompletionFailed, (entry & kCompletionFailed) != 0};
+}
+
+void DaemonMemory::announce_failure() {
+  ++failures_;
+  write_control();
+}
+
+u32 DaemonMemory::announce_release() {
+  ++releases_;
+  write_control();
+  return releases_;
+}
+
+void DaemonMemory::write_control() {
+  // Pairs with the acquire in Desk::try_enter.
+  system_atomic(view_.board->control).store(pack(failures_, releases_), kRelease);
+}
+
+bool DaemonMemory::is_quiet(u32 release) const {
+  // Pairs with the release in Desk::report_quiet.
+  const u32 quiet = low_half(system_atomic(view_.board->quiet).load(kAcquire));
+  return static_cast<std::int32_t>(quiet - release) >= 0;
+}
+
+u64 DaemonMemory::counter(Counter which) {
+  const auto index = static_cast<u32>(which);
+  // Written by RankView::count, in any order.
+  const u64 shown = system_atomic(view_.board->counters[index]).load(kRelaxed);
+  return counters_[index] = most(counters_[index], shown);
+}
+
+}  // namespace unjam::core

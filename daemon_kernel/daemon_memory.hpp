@@ -1,0 +1,71 @@
+#pragma once
+
+// Owns what a rank's daemon works on, and is the host's end of its queues. Apart from
+// has_completion(), one thread uses it at a time.
+
+#include <atomic>
+#include <optional>
+
+#include "daemon_kernel/device.hpp"
+
+namespace unjam::core {
+
+struct Completion {
+  u32 slot;
+  bool failed;
+};
+
+// Tells whether the daemon has signalled through a word of the board.
+class BoardWatch {
+ public:
+  explicit BoardWatch(u64& word) : word_(word) {}
+
+  // Pairs with the release in RankView::signal.
+  u64 read() const { return system_atomic(word_).load(kAcquire); }
+  bool changed() const { return read() != seen_; }
+  // Returns whether it had changed.
+  bool consume() { return std::exchange(seen_, read()) != seen_; }
+  u64 seen() const { return seen_; }
+
+ private:
+  u64& word_;
+  u64 seen_ = 0;
+};
+
+class DaemonMemory {
+ public:
+  DaemonMemory(Device& device, u32 slots, u32 max_blocks, Policy policy);
+
+  const RankView& view() const { return view_; }
+  u64 device_bytes() const { return device_bytes_; }
+  // Room for the task of a job that has only one.
+  Task* task_of(u32 slot) const { return tasks_ + slot; }
+
+  void submit(u32 slot) { view_.submitted.write(submitted_++, slot); }
+  bool has_completion() const;
+  std::optional<Completion> take_completion();
+
+  // After a LaneBoard has been marked as failed.
+  void announce_failure();
+  // After a group's last job has retired. Its lanes' memory is free once is_quiet() says so.
+  u32 announce_release();
+  bool is_quiet(u32 release) const;
+
+  u64 counter(Counter which);
+
+ private:
+  void write_control();
+
+  std::shared_ptr<void> device_memory_;
+  std::shared_ptr<void> host_memory_;
+  RankView view_{};
+  Task* tasks_ = nullptr;
+  u64 device_bytes_ = 0;
+  u32 submitted_ = 0;
+  std::atomic<u32> completed_ = 0;
+  u32 failures_ = 0;
+  u32 releases_ = 0;
+  std::array<u64, kCounters> counters_{};
+};
+
+}  // namespace unjam::core

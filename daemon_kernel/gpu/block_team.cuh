@@ -1,0 +1,64 @@
+#pragma once
+
+// A thread block as a team; base/portable.hpp describes the interface.
+
+#include <cub/block/block_reduce.cuh>
+#include <cuda/functional>
+#include <cuda/ptx>
+
+#include "daemon_kernel/gpu/kernels.hpp"
+#include "daemon_kernel/gpu/warp_loops.cuh"
+
+namespace unjam::core {
+
+class BlockTeam {
+ public:
+  static constexpr u32 kSize = kBlockThreads;
+  using Reduce = cub::BlockReduce<u64, kSize>;
+
+  struct Space {
+    Reduce::TempStorage reduce;
+    u64 result;
+  };
+
+  // With `overlaps`, the stream's next kernel may be set up while this one finishes.
+  __device__ BlockTeam(Space& space, bool overlaps) : space_(space), overlaps_(overlaps) {}
+
+  __device__ u32 rank() const { return threadIdx.x; }
+  __device__ bool leads() const { return threadIdx.x == 0; }
+  __device__ void sync() const { __syncthreads(); }
+  __device__ bool any(bool vote) const { return __syncthreads_or(vote) != 0; }
+
+  __device__ u64 max(u64 value) {
+    const u64 result = Reduce(space_.reduce).Reduce(value, cuda::maximum<>{});
+    if (leads()) space_.result = result;
+    sync();
+    value = space_.result;
+    sync();
+    return value;
+  }
+
+  __device__ u64 now_ns() const { return cuda::ptx::get_sreg_globaltimer(); }
+
+  // A long wait backs off, to leave the memory system to those who work.
+  __device__ void pause(u64 waited_ns) const {
+    if (waited_ns > 20'000) __nanosleep(500);
+  }
+
+  __device__ void move(const Step& step) const { run_step<kSize / kWarpSize>(step); }
+
+  // The next kernel's blocks hold SMs while they wait and serve nobody, so they are let in only
+  // when this call no longer depends on anything that has yet to be launched.
+  __device__ void all_peers_arrived() const {
+#if __CUDA_ARCH__ >= 900
+    if (overlaps_) cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  }
+  __device__ void serve_others() { overlaps_ = false; }
+
+ private:
+  Space& space_;
+  bool overlaps_;
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,131 @@
+// Launches the daemon on a GPU.
+
+#include <array>
+#include <cstdlib>
+
+#include "base/fail.hpp"
+#include "daemon_kernel/device.hpp"
+#include "daemon_kernel/gpu/cuda_graphs.hpp"
+#include "daemon_kernel/gpu/kernels.hpp"
+
+namespace unjam::core {
+namespace {
+
+constexpr Timing kGpuTiming{.patience_ns = 8'000,
+                            .slice_ns = 100'000,
+                            .starve_ns = 5'000'000,
+                            .desk_ns = 20'000,
+                            .idle_ns = 200'000,
+                            .stall_ns = 1'000'000,
+                            .lifetime_ns = 100'000'000};
+
+bool launches_block() {
+  const char* value = std::getenv("CUDA_LAUNCH_BLOCKING");
+  return value != nullptr && std::strtol(value, nullptr, 10) != 0;
+}
+
+// A stream of the highest priority, so that the daemon gets the next free SM.
+class OwnStream {
+ public:
+  explicit OwnStream(CUcontext context) : context_(context) {
+    const CudaScope scope(context_);
+    int highest = 0;
+    check_cuda(cudaDeviceGetStreamPriorityRange(nullptr, &highest), "query stream priorities");
+    check_cuda(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, highest),
+               "create a stream");
+  }
+  OwnStream(const OwnStream&) = delete;
+  OwnStream& operator=(const OwnStream&) = delete;
+  ~OwnStream() {
+    const CudaScope scope(context_);
+    cudaStreamDestroy(stream_);
+  }
+
+  Stream get() const { return stream_; }
+
+ private:
+  CUcontext context_;
+  Stream stream_ = nullptr;
+};
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int ordinal)
+      : traits_{ordinal, launches_block() ? Waiting::kOnHostOnly : Waiting::kOnStream, kMaxStrands,
+                kGpuTiming},
+        context_(primary_context(ordinal)),
+        memory_(make_cuda_memory(ordinal)),
+        seats_{OwnStream(context_), OwnStream(context_)},
+        spare_(context_),
+        graphs_(context_, spare_.get()) {
+    // Asking about a kernel loads it. At its first launch, that would wait for the whole device.
+    const CudaScope scope(context_);
+    cudaFuncAttributes attributes{};
+    check_cuda(cudaFuncGetAttributes(&attributes, post_kernel()), "load Unjam's kernels");
+    check_cuda(cudaFuncGetAttributes(&attributes, daemon_kernel()), "load Unjam's kernels");
+    launches_early_ = attributes.ptxVersion >= 90;
+  }
+
+  const DeviceTraits& traits() const override { return traits_; }
+  Memory& memory() override { return *memory_; }
+  Graphs* graphs() override { return &graphs_; }
+
+  void launch(const Instance& instance, Stream stream) override {
+    // Set up while the stream's previous kernel is still running; the daemon waits for that itself.
+    const bool early = launches_early_ && instance.job.direct;
+    start(daemon_kernel(), instance.blocks, kBlockThreads, stream, early, instance);
+  }
+
+  void launch_background(const Instance& instance) override {
+    start(daemon_kernel(), instance.blocks, kBlockThreads, seats_.at(instance.seat).get(), false,
+          instance);
+  }
+
+  void post(const RankView& rank, const JobRef& job, Stream stream) override {
+    start(post_kernel(), 1, 1, stream, false, rank, job);
+  }
+
+  void initialize(void* to, const void* from, u64 bytes) override {
+    const CudaScope scope(context_);
+    Stream stream = spare_.get();
+    check_cuda(from != nullptr ? cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream)
+                               : cudaMemsetAsync(to, 0, bytes, stream),
+               "write GPU memory");
+    check_cuda(cudaStreamSynchronize(stream), "write GPU memory");
+  }
+
+  void check_health() override {
+    const CudaScope scope(context_);
+    const cudaError_t state = cudaStreamQuery(seats_[0].get());
+    if (state != cudaErrorNotReady) check_cuda(state, "go on using the GPU");
+  }
+
+ private:
+  template <class... Arguments>
+  void start(const void* kernel, u32 blocks, u32 threads, Stream stream, bool early,
+             const Arguments&... arguments) {
+    const CudaScope scope(context_);
+    cudaLaunchAttribute attribute{};
+    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attribute.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), 0, stream, &attribute, early};
+    std::array<void*, sizeof...(Arguments)> pointers{const_cast<Arguments*>(&arguments)...};
+    check_cuda(cudaLaunchKernelExC(&config, kernel, pointers.data()), "launch the daemon");
+  }
+
+  DeviceTraits traits_;
+  CUcontext context_;
+  std::unique_ptr<Memory> memory_;
+  std::array<OwnStream, kSeats> seats_;
+  OwnStream spare_;
+  CudaGraphs graphs_;
+  bool launches_early_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_cuda_device(int ordinal) {
+  return std::make_unique<CudaDevice>(ordinal);
+}
+
+}  // namespace unjam::core

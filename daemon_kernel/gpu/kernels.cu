@@ -1,0 +1,30 @@
+#include "daemon_kernel/gpu/block_team.cuh"
+#include "daemon_kernel/gpu/kernels.hpp"
+#include "daemon_kernel/worker.hpp"
+
+namespace unjam::core {
+namespace {
+
+__global__ void __launch_bounds__(kBlockThreads, 1)
+    unjam_daemon(const __grid_constant__ Instance instance) {
+  __shared__ BlockTeam::Space team_space;
+  __shared__ WorkerSpace worker_space;
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();  // It may have been launched before its stream was ready.
+#endif
+  BlockTeam team(team_space,
+                 instance.job.direct && instance.blocks == instance.call.operation.tickets);
+  Worker<BlockTeam>(team, worker_space, instance, blockIdx.x).run();
+}
+
+__global__ void unjam_post(const __grid_constant__ RankView rank,
+                           const __grid_constant__ JobRef job) {
+  Jobs(rank).post(job);
+}
+
+}  // namespace
+
+const void* daemon_kernel() { return reinterpret_cast<const void*>(&unjam_daemon); }
+const void* post_kernel() { return reinterpret_cast<const void*>(&unjam_post); }
+
+}  // namespace unjam::core

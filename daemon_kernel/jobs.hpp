@@ -1,0 +1,108 @@
+#pragma once
+
+// How a job enters the daemon and leaves it. All of these are for a single thread.
+//
+// One word tallies a job's finished tickets, the blocks of its own instance that have ended, and a
+// hold while the desk still needs its record. Whoever brings it to the total retires the job, after
+// which nothing on the device refers to it and the host may use the slot again.
+
+#include "daemon_kernel/rank_state.hpp"
+
+namespace unjam::core {
+
+constexpr u64 kTallyBlock = u64{1} << 32;
+constexpr u64 kTallyHold = u64{1} << 48;
+constexpr u64 kTallyFailed = u64{1} << 63;
+
+constexpr u64 tally_of(u64 tickets, u32 blocks) { return tickets + blocks * kTallyBlock; }
+
+class Jobs {
+ public:
+  UNJAM_PORTABLE explicit Jobs(const RankView& rank) : rank_(rank) {}
+
+  // An async job's stream has reached it.
+  UNJAM_PORTABLE void post(const JobRef& job) const {
+    // Pairs with the release in retire.
+    if (job.captured && device_atomic(state_of(job).replaying).exchange(1, kAcquire) != 0) {
+      system_atomic(rank_.board->overrun).store(job.id, kRelaxed);  // See JobTable::check_graphs.
+      return;
+    }
+    // An instance launched after the doorbell reads this count as it leaves. The doorbell's value
+    // comes from the count, so it cannot ring first. Pairs with Presence::end_background.
+    const u64 posted = device_atomic(rank_.state->posted).fetch_add(pack(1, 1), kRelaxed);
+    system_atomic(rank_.board->doorbell).store(high_half(posted) + u64{1}, kRelaxed);
+    announce(job);
+  }
+
+  // Returns whether this block is the first of its instance to ask; that one must stay to the end.
+  UNJAM_PORTABLE bool take_charge(const JobRef& job) const {
+    // Only elects. Reset by retire, which the caller's own block holds off.
+    return device_atomic(state_of(job).opened).exchange(1, kRelaxed) == 0;
+  }
+
+  // Hands a job to the desk. A direct job could finish before the desk has read it, hence the hold.
+  UNJAM_PORTABLE void announce(const JobRef& job) const {
+    // The queue's release orders both.
+    if (job.direct) device_atomic(state_of(job).tally).fetch_add(kTallyHold, kRelaxed);
+    const u32 position = device_atomic(rank_.state->arrivals_written).fetch_add(1, kRelaxed);
+    rank_.arrivals.write(position, job.slot);
+  }
+
+  UNJAM_PORTABLE void release_hold(const JobRef& job) const { add(job, ~kTallyHold + 1, false); }
+
+  // The job must not be touched afterwards, unless the caller has more to add.
+  UNJAM_PORTABLE void add(const JobRef& job, u64 amount, bool failed) const {
+    if (amount == job.total && job.direct && !failed) return complete(job, false);  // Sole part.
+    auto tally = device_atomic(state_of(job).tally);
+    if (failed) tally.fetch_or(kTallyFailed, kRelaxed);  // Ordered by the add below.
+    // Pairs with every other add, so that whoever retires the job has seen all of its output.
+    const u64 sum = tally.fetch_add(amount, kAcqRel) + amount;
+    if ((sum & ~kTallyFailed) == job.total) retire(job, (sum & kTallyFailed) != 0);
+  }
+
+  // For a block of the job's own instance. Pairs with add.
+  UNJAM_PORTABLE bool has_run(const JobRef& job) const {
+    const u64 tally = device_atomic(state_of(job).tally).load(kAcquire);
+    return low_half(tally) == low_half(job.total) && (tally & kTallyHold) == 0;
+  }
+
+  // For anyone, about an async job. Pairs with retire.
+  UNJAM_PORTABLE bool has_finished(const JobRef& job) const {
+    JobState& state = state_of(job);
+    if (job.captured) return device_atomic(state.replaying).load(kAcquire) == 0;
+    return device_atomic(state.done_id).load(kAcquire) >= job.id;
+  }
+
+ private:
+  UNJAM_PORTABLE JobState& state_of(const JobRef& job) const { return rank_.jobs[job.slot]; }
+
+  UNJAM_PORTABLE void retire(const JobRef& job, bool failed) const {
+    JobState& state = state_of(job);
+    // The slot's next use comes after one of the releases below.
+    device_atomic(state.tally).store(0, kRelaxed);
+    device_atomic(state.opened).store(0, kRelaxed);
+    if (job.posted) device_atomic(rank_.state->posted).fetch_sub(1, kRelaxed);
+    if (job.captured) return device_atomic(state.replaying).store(0, kRelease);
+    if (job.async) {
+      device_atomic(state.done_id).store(job.id, kRelease);  // Pairs with has_finished.
+    } else {
+      device_fence();
+    }
+    complete(job, failed);
+  }
+
+  UNJAM_PORTABLE void complete(const JobRef& job, bool failed) const {
+    const u32 position = device_atomic(rank_.state->completions_written).fetch_add(1, kRelaxed);
+    const u32 entry = job.slot | (failed ? kCompletionFailed : 0);
+    // A stream orders the output of the jobs that it waits for, which spares them a system fence.
+    if (job.async || failed) {
+      rank_.completions.write(position, entry, kRelease);
+    } else {
+      rank_.completions.write(position, entry, kFencedRelease);
+    }
+  }
+
+  const RankView& rank_;
+};
+
+}  // namespace unjam::core

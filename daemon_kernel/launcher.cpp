@@ -1,0 +1,172 @@
+#include "daemon_kernel/launcher.hpp"
+
+#include <sys/prctl.h>
+
+#include <algorithm>
+
+namespace unjam::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+// After an instance has left work behind, the device stays free for a while, so that a sync or a
+// free can return. The gap grows while instances get nowhere.
+constexpr Nanoseconds kShortestGap = 50us;
+constexpr Nanoseconds kLongestGap = 1ms;
+
+constexpr Nanoseconds kHealthPeriod = 200ms;
+constexpr Nanoseconds kLongNap = 1h;
+
+// From this many tickets on, an instance starts at full width.
+constexpr u64 kTicketsForFullWidth = 4;
+
+}  // namespace
+
+Launcher::Launcher(Device& device, const RankView& rank, Hooks hooks)
+    : device_(device),
+      rank_(rank),
+      hooks_(std::move(hooks)),
+      doorbell_(rank.board->doorbell),
+      help_(rank.board->help) {}
+
+void Launcher::start() {
+  thread_ = std::thread([this] { serve(); });
+}
+
+void Launcher::stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  woken_.notify_one();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Launcher::add(const JobRef& job) {
+  const std::lock_guard lock(mutex_);
+  ++(job.captured ? captured_jobs_ : jobs_);
+  if (job.async) {
+    ++(job.posted ? posted_jobs_ : ready_jobs_);
+    async_tickets_ += low_half(job.total);
+    submitted_ |= !job.posted;
+  }
+  // Waking the thread costs the caller a system call, so a nap that is nearly right runs on.
+  if (napping_ > 4 * nap()) {
+    napping_ = {};
+    poked_ = true;
+    woken_.notify_one();
+  }
+}
+
+void Launcher::remove(const JobRef& job) {
+  const std::lock_guard lock(mutex_);
+  if (--(job.captured ? captured_jobs_ : jobs_) == 0) last_job_ = Clock::now();
+  if (job.async) {
+    --(job.posted ? posted_jobs_ : ready_jobs_);
+    async_tickets_ -= low_half(job.total);
+  }
+}
+
+void Launcher::wake() {
+  const std::lock_guard lock(mutex_);
+  poked_ = true;
+  woken_.notify_one();
+}
+
+Nanoseconds Launcher::nap() const {
+  if (jobs_ != 0) return ready_jobs_ + posted_jobs_ != 0 ? 50us : 250us;
+  // A graph may be replayed at any time, and a busy caller will soon be back.
+  return captured_jobs_ != 0 || Clock::now() - last_job_ < 20ms ? 1ms : kLongNap;
+}
+
+void Launcher::serve() {
+  prctl(PR_SET_TIMERSLACK, 1000);  // The default would double the shortest nap.
+  auto next_health_check = Clock::now();
+  std::unique_lock lock(mutex_);
+  while (!stopping_) {
+    const bool checks_health = jobs_ != 0 && Clock::now() >= next_health_check;
+    poked_ = false;
+    lock.unlock();
+    hooks_.tick();
+    pump();
+    try {
+      if (checks_health) {
+        next_health_check = Clock::now() + kHealthPeriod;
+        device_.check_health();
+      }
+    } catch (const Error& error) {
+      hooks_.device_failed(error);
+    }
+    lock.lock();
+    napping_ = nap();
+    woken_.wait_for(lock, napping_, [&] { return poked_ || stopping_; });
+    napping_ = {};
+  }
+}
+
+void Launcher::note_exits() {
+  for (u32 i = 0; i < kSeats; ++i) {
+    Seat& seat = seats_[i];
+    // Pairs with the release in Presence::end_background.
+    const u64 exit = system_atomic(rank_.board->exits[i]).load(kAcquire);
+    if (seat.blocks == 0 || exit >> kExitBits != seat.launch) continue;
+    seat.blocks = 0;
+    --statistics_.running;
+    statistics_.stall_exits += (exit & kExitStalled) != 0 ? 1 : 0;
+    left_posted_ |= (exit & kExitLeftPosted) != 0;
+    stalled_ = (exit & kExitMoved) == 0;
+    gap_ = stalled_ ? std::clamp(2 * gap_, kShortestGap, kLongestGap) : kShortestGap;
+    not_before_ = Clock::now() + gap_;
+  }
+}
+
+u32 Launcher::blocks_to_launch() {
+  if (statistics_.running == kSeats) return 0;
+  if (help_.changed()) return rank_.max_blocks;
+  const bool fresh = (ready_jobs_ != 0 && submitted_) || (posted_jobs_ != 0 && doorbell_.changed());
+  const u32 width = async_tickets_ >= kTicketsForFullWidth ? rank_.max_blocks : 1;
+  if (statistics_.running != 0) {
+    return fresh && seats_[0].blocks + seats_[1].blocks < width ? width : 0;
+  }
+  if (fresh) return width;
+  const bool unfinished = ready_jobs_ != 0 || (posted_jobs_ != 0 && left_posted_);
+  if (!unfinished || Clock::now() < not_before_) return 0;
+  return stalled_ ? 1 : width;
+}
+
+void Launcher::pump() {
+  std::unique_lock lock(mutex_);
+  note_exits();
+  const u32 blocks = stopping_ ? 0 : blocks_to_launch();
+  if (blocks == 0) return;
+  // The new instance answers for everything that has happened up to here.
+  doorbell_.consume();
+  help_.consume();
+  submitted_ = left_posted_ = false;
+  const u32 index = seats_[0].blocks == 0 ? 0 : 1;
+  Seat& seat = seats_[index];
+  seat = {seat.launch + 1, blocks};
+  ++statistics_.running;
+  ++statistics_.launches;
+
+  Instance instance{};
+  instance.rank = rank_;
+  instance.role = Role::kBackground;
+  instance.blocks = blocks;
+  instance.seat = index;
+  instance.launch = seat.launch;
+  lock.unlock();  // The launch may wait for the driver's lock.
+  try {
+    device_.launch_background(instance);
+  } catch (const Error& error) {
+    hooks_.device_failed(error);
+  }
+}
+
+Launcher::Statistics Launcher::statistics() {
+  const std::lock_guard lock(mutex_);
+  note_exits();
+  return statistics_;
+}
+
+}  // namespace unjam::core

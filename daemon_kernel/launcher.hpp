@@ -1,0 +1,90 @@
+#pragma once
+
+// Keeps a background instance running while async work is unfinished, and none otherwise.
+//
+// An instance decides by itself when to leave, so leaving can race with a submission. No handshake
+// settles that race. Instead the need for an instance is a condition that stays true until it is
+// met: a job that the host made ready counts until it completes, and a stream's doorbell counts
+// until an instance has been launched after it, which reports on leaving whether work remains. A
+// thread looks at that condition for as long as any job is pending.
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "base/clock.hpp"
+#include "daemon_kernel/daemon_memory.hpp"
+#include "unjam/status.hpp"
+
+namespace unjam::core {
+
+class Launcher {
+ public:
+  struct Hooks {
+    std::function<void()> tick;  // Runs before each of the thread's looks; may call CUDA.
+    std::function<void(const Error&)> device_failed;
+  };
+
+  struct Statistics {
+    u64 launches;
+    u64 stall_exits;
+    u32 running;
+  };
+
+  Launcher(Device& device, const RankView& rank, Hooks hooks);
+  ~Launcher() { stop(); }
+
+  void start();
+  void stop();
+
+  // Bracket a job's life. They make no CUDA call.
+  void add(const JobRef& job);
+  void remove(const JobRef& job);
+  // Makes the thread tick soon.
+  void wake();
+
+  // Launches an instance if one is needed. Any thread may call it, to save the wait for ours.
+  void pump();
+
+  Statistics statistics();
+
+ private:
+  struct Seat {
+    u64 launch = 0;
+    u32 blocks = 0;  // 0 while it is free.
+  };
+
+  void serve();
+  Nanoseconds nap() const;
+  void note_exits();
+  u32 blocks_to_launch();
+
+  Device& device_;
+  const RankView& rank_;
+  Hooks hooks_;
+  std::mutex mutex_;
+  std::condition_variable woken_;
+  std::thread thread_;
+  Nanoseconds napping_{0};
+  bool poked_ = false;
+  bool stopping_ = false;
+
+  u32 jobs_ = 0;
+  u32 captured_jobs_ = 0;
+  u32 ready_jobs_ = 0;   // Async, and made ready by the host.
+  u32 posted_jobs_ = 0;  // Async, and made ready by a stream or a graph, now or later.
+  u64 async_tickets_ = 0;
+  bool submitted_ = false;  // A ready job has come since the last launch.
+  bool left_posted_ = false;
+  bool stalled_ = false;  // The last instance got nowhere.
+  Nanoseconds gap_{0};
+  Clock::time_point not_before_;
+  Clock::time_point last_job_;
+  BoardWatch doorbell_;
+  BoardWatch help_;
+  std::array<Seat, kSeats> seats_;
+  Statistics statistics_{};
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,136 @@
+#pragma once
+
+// When a block of the daemon stays and when it goes. For the team's leader alone.
+
+#include "daemon_kernel/jobs.hpp"
+
+namespace unjam::core {
+
+struct PresenceSpace {
+  u64 started_ns;
+  u64 progress_ns;
+  u64 help_ns;
+  u32 steps_since_help;
+  u32 own_tickets;  // Finished on the direct path, and not yet in the job's tally.
+  bool own_failed;
+  bool in_charge;  // This block stays until the instance's job is done.
+  bool enlisted;
+  bool moved;
+  bool stalled;
+};
+
+class Presence {
+ public:
+  UNJAM_PORTABLE Presence(PresenceSpace& space, const Instance& instance)
+      : own_(space), instance_(instance), rank_(instance.rank), jobs_(instance.rank) {}
+
+  UNJAM_PORTABLE void begin(u64 now_ns) {
+    own_ = {};
+    own_.started_ns = own_.progress_ns = now_ns;
+  }
+
+  UNJAM_PORTABLE u64 quiet_ns(u64 now_ns) const { return now_ns - own_.progress_ns; }
+
+  UNJAM_PORTABLE void note_progress(u64 now_ns, u32 steps) {
+    own_.progress_ns = now_ns;
+    own_.steps_since_help += steps;
+    own_.moved = true;
+  }
+
+  // Tallied together with the block's end, which spares the direct path an atomic.
+  UNJAM_PORTABLE void note_own_ticket(bool failed) {
+    ++own_.own_tickets, own_.own_failed |= failed;
+  }
+
+  // From here on any worker can run the instance's job.
+  UNJAM_PORTABLE void share_job() {
+    if (instance_.role == Role::kBackground) return;
+    own_.in_charge = jobs_.take_charge(instance_.job);
+    if (own_.in_charge && instance_.role == Role::kRun) jobs_.announce(instance_.job);
+    if (own_.own_tickets != 0) jobs_.add(instance_.job, own_.own_tickets, own_.own_failed);
+    own_.own_tickets = 0;
+  }
+
+  // Must come before every scan: it also counts the block among the workers.
+  UNJAM_PORTABLE bool should_leave(u64 now_ns, bool direct, bool holds_ticket) {
+    const bool surplus = !own_.enlisted && enlist() >= rank_.max_blocks;
+    if (direct) return false;
+    if (surplus && !own_.in_charge) return true;
+    if (instance_.role == Role::kBackground) return background_is_over(now_ns, holds_ticket);
+    return wait_is_over(now_ns, holds_ticket);
+  }
+
+  // Only once peers have been answering for a while: more blocks do nothing for a stall.
+  UNJAM_PORTABLE void ask_for_help(u64 now_ns) {
+    constexpr u32 kEnoughSteps = 16;
+    if (own_.steps_since_help < kEnoughSteps || now_ns - own_.help_ns < rank_.timing.idle_ns)
+      return;
+    // A hint; each helper checks it again as it enlists.
+    if (device_atomic(rank_.state->workers).load(kRelaxed) >= rank_.max_blocks) return;
+    own_.help_ns = now_ns, own_.steps_since_help = 0;
+    rank_.signal(rank_.board->help);
+  }
+
+  // The block's last access to memory: the host may free everything once all blocks are past it.
+  UNJAM_PORTABLE void end() {
+    if (own_.enlisted) resign();
+    if (instance_.role == Role::kBackground) return end_background();
+    jobs_.add(instance_.job, kTallyBlock + own_.own_tickets, own_.own_failed);
+  }
+
+ private:
+  UNJAM_PORTABLE bool wait_is_over(u64 now_ns, bool holds_ticket) {
+    const JobRef& goal = instance_.goal();
+    if (instance_.role == Role::kWait ? jobs_.has_finished(goal) : jobs_.has_run(goal)) return true;
+    // The others give up their SMs, which a call that has not started yet may need.
+    if (!own_.in_charge) return !holds_ticket && quiet_ns(now_ns) >= rank_.timing.idle_ns;
+    if (instance_.timeout_ns != 0 && now_ns - own_.started_ns >= instance_.timeout_ns) {
+      // Pairs with the load in JobTable::check_graphs.
+      system_atomic(rank_.board->overdue).store(goal.id, kRelaxed);
+    }
+    return false;
+  }
+
+  UNJAM_PORTABLE bool background_is_over(u64 now_ns, bool holds_ticket) {
+    if (now_ns - own_.started_ns >= rank_.timing.lifetime_ns) return true;
+    if (holds_ticket || quiet_ns(now_ns) < rank_.timing.idle_ns) return false;
+    if (rank_.state->active.size() == 0) return true;
+    // Only the rank's last worker sits out a short stall, since a relaunch takes time.
+    if (resign() != 0) return true;
+    own_.stalled = quiet_ns(now_ns) >= rank_.timing.stall_ns;
+    if (!own_.stalled) enlist();
+    return own_.stalled;
+  }
+
+  // These return the number of other workers. They pair with Desk::report_quiet.
+  UNJAM_PORTABLE u32 enlist() {
+    own_.enlisted = true;
+    return device_atomic(rank_.state->workers).fetch_add(1, kAcqRel);
+  }
+  UNJAM_PORTABLE u32 resign() {
+    own_.enlisted = false;
+    return device_atomic(rank_.state->workers).fetch_sub(1, kAcqRel) - 1;
+  }
+
+  UNJAM_PORTABLE void end_background() {
+    RankState& state = *rank_.state;
+    auto flags = device_atomic(state.seat_flags[instance_.seat]);
+    auto tally = device_atomic(state.seat_tally[instance_.seat]);
+    // The tally orders the flags among the instance's blocks, and the exit word orders the resets.
+    flags.fetch_or((own_.moved ? kExitMoved : 0) | (own_.stalled ? kExitStalled : 0), kRelaxed);
+    if (tally.fetch_add(1, kAcqRel) + 1 != instance_.blocks) return;
+    tally.store(0, kRelaxed);
+    u64 exit = instance_.launch << kExitBits | flags.exchange(0, kRelaxed);
+    // A job posted later than this rings the doorbell instead. Pairs with Jobs::post.
+    if (low_half(device_atomic(state.posted).load(kRelaxed)) != 0) exit |= kExitLeftPosted;
+    // Pairs with the acquire in Launcher::note_exits.
+    system_atomic(rank_.board->exits[instance_.seat]).store(exit, kRelease);
+  }
+
+  PresenceSpace& own_;
+  const Instance& instance_;
+  const RankView& rank_;
+  Jobs jobs_;
+};
+
+}  // namespace unjam::core

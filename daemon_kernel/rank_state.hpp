@@ -1,0 +1,154 @@
+#pragma once
+
+// What the host and the daemon of one rank share, described once for both.
+
+#include <array>
+
+#include "scheduler/tag_matcher.hpp"
+#include "scheduler/task_queue.hpp"
+
+namespace unjam::core {
+
+// A queue of job slots. It has an entry for every slot and a job is in it at most once, so it never
+// fills. An entry is a flagged word, with its position as the flag.
+struct SlotQueue {
+  u64* entries;
+  u32 mask;
+
+  // Whatever the writer did before is published, unless `order` is relaxed. Pairs with try_read.
+  UNJAM_PORTABLE void write(u32 position, u32 value, cuda::memory_order order = kRelease) const {
+    system_atomic(entries[position & mask]).store(flagged(position, value), order);
+  }
+  UNJAM_PORTABLE bool try_read(u32 position, u32& value) const {
+    const u64 entry = system_atomic(entries[position & mask]).load(kAcquire);
+    value = low_half(entry);
+    return belongs_to(entry, position);
+  }
+};
+
+// In a completion, beside the slot.
+constexpr u32 kCompletionFailed = 1U << 31;
+
+// A job's calls, as the host wrote them. In host memory, by slot.
+struct Submission {
+  JobRef job;
+  u64 count;
+  CallSpec* calls;  // Null if there is just `single`.
+  Task* tasks;      // Room for them on the device.
+  CallSpec single;
+};
+
+// A job's progress. On the device, by slot.
+struct JobState {
+  u64 tally;
+  u64 done_id;      // The slot's last async job to have finished.
+  u64 admitted_id;  // The slot's last job that the desk has taken in whole.
+  u32 opened;       // One block of its instance has taken charge.
+  u32 replaying;
+};
+
+enum class Counter : u8 { kPreemptions, kContextSaves };
+constexpr u32 kCounters = 2;
+
+// Background instances run on one of two seats, so that a helper can start beside a straggler.
+constexpr u32 kSeats = 2;
+
+// How a background instance ended; the launch's number stands above these bits.
+constexpr u64 kExitMoved = 1;
+constexpr u64 kExitLeftPosted = 2;  // Jobs that a stream announced are unfinished.
+constexpr u64 kExitStalled = 4;
+constexpr u32 kExitBits = 3;
+
+// Host memory. Where several blocks write a word, each writes a value never used before, and the
+// host acts on any change.
+struct Board {
+  // Host writes: groups failed so far | groups let go of so far.
+  alignas(128) u64 control;
+  // Daemon writes.
+  alignas(128) u64 quiet;  // Of those let go, how many no worker can still be looking at.
+  u64 doorbell;            // A stream has announced an async job.
+  u64 help;                // There is more work than workers.
+  u64 alarm;               // Some LaneBoard shows a mismatch.
+  u64 overdue;             // The id of a captured job that ran out of time.
+  u64 overrun;             // The id of a captured job that was replayed while unfinished.
+  std::array<u64, kSeats> exits;
+  std::array<u64, kCounters> counters;  // May lag or step back for a moment.
+};
+
+// Only the holder of `lock` touches the rest.
+struct DeskState {
+  u32 lock;
+  u32 submissions_read;
+  u32 arrivals_read;
+  u32 failures_seen;
+  u32 quiet_reported;
+  u32 tagged_lanes;
+  u32 intake_slot;  // 1 + the slot of a job that is partly taken in.
+  u64 intake_done;
+};
+
+// Device memory, all zero at the start.
+struct RankState {
+  alignas(128) DeskState desk;
+  alignas(128) u64 desk_visited_ns;
+  u32 workers;  // Blocks that may be scanning the task queue.
+  u32 arrivals_written;
+  u32 completions_written;
+  u64 posted;   // Async jobs that streams have announced | those of them that are unfinished.
+  u64 signals;  // Source of fresh values for the board.
+  std::array<u32, kSeats> seat_tally;
+  std::array<u32, kSeats> seat_flags;
+  std::array<u64, kCounters> counters;
+  alignas(128) std::array<TagBucket, kTagBuckets> buckets;
+  ActiveLanes active;
+};
+
+// Where all of it lies, and the settings that the daemon obeys.
+struct RankView {
+  RankState* state;
+  JobState* jobs;
+  Board* board;
+  Submission* submissions;
+  SlotQueue submitted;    // From the host: jobs whose buffers are ready.
+  SlotQueue arrivals;     // From the device: jobs that their streams have reached.
+  SlotQueue completions;  // To the host.
+  Timing timing;
+  u32 max_blocks;
+  Policy policy;
+
+  // Tells the host of something through one of the board's words.
+  UNJAM_PORTABLE void signal(u64& word) const {
+    const u64 fresh = device_atomic(state->signals).fetch_add(1, kRelaxed) + 1;
+    system_atomic(word).store(fresh, kRelease);  // Pairs with BoardWatch::read.
+  }
+
+  UNJAM_PORTABLE void count(Counter counter) const {
+    const auto index = static_cast<u32>(counter);
+    // Statistics order nothing. Read by DaemonMemory::counter.
+    const u64 value = device_atomic(state->counters[index]).fetch_add(1, kRelaxed) + 1;
+    system_atomic(board->counters[index]).store(value, kRelaxed);
+  }
+};
+
+enum class Role : u8 {
+  kBackground,  // Serves while there is progress, and may leave work unfinished.
+  kRun,         // Announces `job`, and serves until it is done.
+  kWait,        // Serves until `awaited` is done; `job` only accounts for its blocks.
+};
+
+// The arguments of one launch of the daemon.
+struct Instance {
+  RankView rank;
+  Role role;
+  u32 blocks;
+  u32 seat;
+  u64 launch;      // Its number on that seat.
+  u64 timeout_ns;  // In a graph, where the host cannot keep time; else 0.
+  JobRef job;
+  JobRef awaited;
+  CallSpec call;  // If job.direct.
+
+  UNJAM_PORTABLE const JobRef& goal() const { return role == Role::kWait ? awaited : job; }
+};
+
+}  // namespace unjam::core

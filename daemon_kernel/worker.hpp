@@ -1,0 +1,200 @@
+#pragma once
+
+// The daemon: what one block of an instance does from its launch until it leaves.
+//
+// Blocks need nothing from each other, so any one of them is enough for progress. Each serves every
+// pending call of its rank. A block of a direct call first tries its own share of that call, with
+// no queue in between, and joins the others only if that stalls.
+
+#include "daemon_kernel/desk.hpp"
+#include "daemon_kernel/presence.hpp"
+#include "scheduler/runner.hpp"
+
+namespace unjam::core {
+
+// What the leader remembers between tickets. It is here, not in registers, which the loops need.
+struct WorkerNotes {
+  u64 relief_ns;
+  u64 taken_up_ns;
+  Claim last;
+  bool last_unfinished;
+  bool relieved;
+  bool found_nothing;
+};
+
+// The team's shared memory.
+struct WorkerSpace {
+  RunnerSpace runner;
+  TaskQueueSpace queue;
+  DeskSpace desk;
+  PresenceSpace presence;
+  WorkerNotes notes;
+};
+
+template <class Team>
+class Worker {
+ public:
+  UNJAM_PORTABLE Worker(Team& team, WorkerSpace& space, const Instance& instance, u32 block)
+      : team_(team),
+        space_(space),
+        notes_(space.notes),
+        instance_(instance),
+        rank_(instance.rank),
+        presence_(space.presence, instance),
+        runner_(team, space.runner, instance.rank.policy, instance.rank.timing),
+        block_(block),
+        next_direct_(block),
+        direct_(instance.role == Role::kRun && instance.job.direct) {}
+
+  UNJAM_PORTABLE void run() {
+    if (team_.leads()) {
+      notes_ = {team_.now_ns(), 0, {}, false, false, !direct_};
+      presence_.begin(notes_.relief_ns);
+    }
+    if (!direct_) join_in();
+    for (;;) {
+      bool claimed = false;
+      if (direct_ && !runner_.holds()) {
+        if (next_direct_ >= instance_.call.operation.tickets) break;
+        claimed = claim_direct();
+        if (!claimed) join_in();
+      }
+      if (!claimed) {
+        if (should_leave()) break;
+        claimed = look_around();
+      }
+      if (claimed) take_up();
+      if (!runner_.holds() || !run_ticket()) pause();
+    }
+    if (runner_.holds()) set_aside(Outcome::kMoving);
+    if (team_.leads()) presence_.end();
+  }
+
+ private:
+  // A moving ticket looks up this often. All members count alike, so they pause in the same step.
+  static constexpr u32 kStepsBetweenLooks = 8;
+
+  UNJAM_PORTABLE void pause() {
+    if (team_.leads()) team_.pause(presence_.quiet_ns(team_.now_ns()));
+  }
+
+  UNJAM_PORTABLE bool should_leave() {
+    return team_.any(team_.leads() &&
+                     presence_.should_leave(team_.now_ns(), direct_, runner_.holds()));
+  }
+
+  UNJAM_PORTABLE void join_in() {
+    direct_ = false;
+    team_.serve_others();
+    if (team_.leads()) presence_.share_job();
+  }
+
+  UNJAM_PORTABLE bool claim_direct() {
+    const CallSpec& call = instance_.call;
+    const u64 ticket = call.place.ticket + next_direct_;
+    next_direct_ += instance_.blocks;
+    if (team_.leads()) space_.queue.claim = {call.lane, nullptr, ticket, Traits::of(call, 0), true};
+    return team_.any(team_.leads() && try_claim(*call.lane, call.shape.strands, ticket));
+  }
+
+  // Visits the desk if that is due, and claims the best ticket unless the one in hand should stay.
+  UNJAM_PORTABLE bool look_around() {
+    if (team_.any(team_.leads() && desk_is_due())) {
+      const bool busy = Desk<Team>(team_, space_.desk, rank_).visit();
+      if (busy && team_.leads()) presence_.note_progress(team_.now_ns(), 0);
+    }
+    if (team_.leads()) space_.queue.search = next_search();
+    const ScanResult found =
+        TaskQueue<Team>(team_, space_.queue, rank_.state->active, rank_.timing).claim_best();
+    if (team_.leads()) {
+      notes_.found_nothing = !found.claimed && !runner_.holds();
+      if (found.claimed) notes_.relieved = space_.queue.search.relief;
+      if (found.more) presence_.ask_for_help(team_.now_ns());
+    }
+    if (found.claimed && runner_.holds()) set_aside(Outcome::kMoving);
+    return found.claimed;
+  }
+
+  UNJAM_PORTABLE bool desk_is_due() {
+    if (notes_.found_nothing) return true;
+    // A hint from Desk::visit.
+    const u64 visited_ns = device_atomic(rank_.state->desk_visited_ns).load(kRelaxed);
+    return team_.now_ns() >= visited_ns + rank_.timing.desk_ns;
+  }
+
+  UNJAM_PORTABLE Search next_search() {
+    const u64 now_ns = team_.now_ns();
+    const bool relief = now_ns - notes_.relief_ns >= rank_.timing.starve_ns;
+    if (relief) notes_.relief_ns = now_ns;
+    return {
+        rank_.policy,         instance_.goal().id,
+        block_ % kMaxStrands, relief,
+        runner_.holds(),      {notes_.last.traits, now_ns - notes_.taken_up_ns, notes_.relieved}};
+  }
+
+  UNJAM_PORTABLE void take_up() {
+    const Claim& claim = space_.queue.claim;
+    if (team_.leads()) {
+      if (claim.task == nullptr) {
+        runner_.describe(instance_.call, instance_.job, claim.ticket, claim.at_front);
+      } else {
+        runner_.describe(claim.task->call, claim.task->job, claim.ticket, claim.at_front);
+      }
+      const bool another = claim.lane != notes_.last.lane || claim.ticket != notes_.last.ticket;
+      if (notes_.last_unfinished && another) rank_.count(Counter::kPreemptions);
+      notes_.last = claim;
+      notes_.last_unfinished = false;
+      notes_.taken_up_ns = team_.now_ns();
+    }
+    team_.sync();
+    runner_.take_up();
+  }
+
+  // Returns whether it got anywhere.
+  UNJAM_PORTABLE bool run_ticket() {
+    const bool every_step = rank_.policy == Policy::kEveryStep;
+    const auto [outcome, steps] = runner_.run(every_step ? 1 : kStepsBetweenLooks);
+    const bool moved = steps != 0 || outcome != Outcome::kStalled;
+    if (moved && team_.leads()) presence_.note_progress(team_.now_ns(), steps);
+    if (outcome == Outcome::kMoving && !every_step) return true;
+    if (outcome == Outcome::kMoving || outcome == Outcome::kStalled) {
+      set_aside(outcome);
+    } else {
+      finish(outcome);
+    }
+    return moved;
+  }
+
+  UNJAM_PORTABLE void set_aside(Outcome outcome) {
+    if (team_.leads()) {
+      if (runner_.has_moved()) rank_.count(Counter::kContextSaves);
+      notes_.last_unfinished = true;
+    }
+    runner_.let_go(outcome);
+    if (direct_) join_in();
+  }
+
+  UNJAM_PORTABLE void finish(Outcome outcome) {
+    runner_.let_go(outcome);
+    if (!team_.leads()) return;
+    if (outcome == Outcome::kMismatch) rank_.signal(rank_.board->alarm);
+    if (direct_) {
+      presence_.note_own_ticket(outcome != Outcome::kDone);
+    } else {
+      Jobs(rank_).add(runner_.job(), 1, outcome != Outcome::kDone);
+    }
+  }
+
+  Team& team_;
+  WorkerSpace& space_;
+  WorkerNotes& notes_;
+  const Instance& instance_;
+  const RankView& rank_;
+  Presence presence_;
+  Runner<Team> runner_;
+  u32 block_;
+  u32 next_direct_;
+  bool direct_;
+};
+
+}  // namespace unjam::core
