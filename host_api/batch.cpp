@@ -1,0 +1,55 @@
+#include "base/fail.hpp"
+#include "host_api/guarded.hpp"
+#include "host_api/handles.hpp"
+
+namespace unjam {
+
+struct core::BatchState {
+  std::vector<Request> requests;
+  std::vector<std::shared_ptr<GroupHandle>> groups;  // Keep the requests' groups alive.
+
+  const std::shared_ptr<Runtime>& runtime() const { return groups.front()->runtime; }
+};
+
+namespace {
+
+Result<Work> start_all(const core::BatchState* batch, std::optional<Stream> stream) {
+  return core::guarded<Result<Work>>([&] {
+    if (batch == nullptr || batch->requests.empty()) return core::Access::make_work({}, {});
+    return core::Access::make_work(batch->runtime(),
+                                   batch->runtime()->submitter.start(batch->requests, stream));
+  });
+}
+
+}  // namespace
+
+Batch::Batch() = default;
+Batch::Batch(Batch&& other) noexcept = default;
+Batch& Batch::operator=(Batch&& other) noexcept = default;
+Batch::~Batch() = default;
+
+Status Batch::add(const Group& group, const Call& call) {
+  return core::guarded([&] {
+    if (!state_) state_ = std::make_unique<core::BatchState>();
+    const std::shared_ptr<core::GroupHandle>& handle = core::Access::handle_of(group);
+    if (!state_->groups.empty() && handle->runtime != state_->runtime()) {
+      core::fail(Code::kInvalidArgument, "the calls of a batch must belong to one context");
+    }
+    core::Request request = core::make_request(handle->runtime->rank, handle->state, call);
+    if (state_->groups.empty() || state_->groups.back() != handle) state_->groups.push_back(handle);
+    state_->requests.push_back(std::move(request));
+    return Status();
+  });
+}
+
+std::size_t Batch::size() const noexcept { return state_ ? state_->requests.size() : 0; }
+
+Result<Work> Batch::start() const { return start_all(state_.get(), std::nullopt); }
+Result<Work> Batch::start(Stream stream) const { return start_all(state_.get(), stream); }
+
+Status Batch::run(Stream stream) const {
+  if (size() == 0) return {};
+  return core::guarded([&] { return state_->runtime()->submitter.run(state_->requests, stream); });
+}
+
+}  // namespace unjam

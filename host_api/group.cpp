@@ -1,0 +1,88 @@
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "host_api/guarded.hpp"
+#include "host_api/handles.hpp"
+#include "host_api/wording.hpp"
+
+namespace unjam {
+namespace {
+
+Result<Work> start_one(const core::GroupHandle& handle, const Call& call,
+                       std::optional<Stream> stream) {
+  return core::guarded<Result<Work>>([&] {
+    const core::Request request = core::make_request(handle.runtime->rank, handle.state, call);
+    return core::Access::make_work(handle.runtime,
+                                   handle.runtime->submitter.start({&request, 1}, stream));
+  });
+}
+
+}  // namespace
+
+Status core::aborted_by(int rank, std::string_view reason) {
+  return {Code::kAborted,
+          fmt::format("rank {} aborted the group{}{}", rank, reason.empty() ? "" : ": ", reason)};
+}
+
+int Group::rank() const noexcept { return handle_->state.self; }
+int Group::size() const noexcept { return static_cast<int>(handle_->state.size()); }
+std::span<const int> Group::ranks() const noexcept { return handle_->state.ranks; }
+
+Result<Work> Group::start(const Call& call) const {
+  return start_one(*handle_, call, std::nullopt);
+}
+
+Result<Work> Group::start(const Call& call, Stream stream) const {
+  return start_one(*handle_, call, stream);
+}
+
+Status Group::run(const Call& call, Stream stream) const {
+  return core::guarded([&] {
+    core::Runtime& runtime = *handle_->runtime;
+    const core::Request request = core::make_request(runtime.rank, handle_->state, call);
+    return runtime.submitter.run({&request, 1}, stream);
+  });
+}
+
+Result<std::optional<Group>> Group::split(int color, int key) const {
+  return core::guarded<Result<std::optional<Group>>>([&]() -> std::optional<Group> {
+    struct Wish {
+      int color;
+      int key;
+      int rank;
+    };
+    core::Rank& own = handle_->runtime->rank;
+    core::GroupState& parent = handle_->state;
+    core::u64 split_key = 0;
+    {
+      const std::lock_guard lock(own.mutex);
+      parent.status.check();
+      split_key = core::mix(~parent.key, parent.splits_made++);
+    }
+    std::vector<Wish> wishes = own.exchange.gather(split_key, ranks(), Wish{color, key, own.rank},
+                                                   "split " + core::describe_group(ranks()));
+    if (color < 0) return std::nullopt;
+
+    std::stable_sort(wishes.begin(), wishes.end(), [](Wish a, Wish b) { return a.key < b.key; });
+    std::vector<int> members;
+    for (const Wish& wish : wishes) {
+      if (wish.color == color) members.push_back(wish.rank);
+    }
+    return core::Access::make_group(handle_->runtime, core::mix(split_key, color), members);
+  });
+}
+
+Status Group::status() const {
+  const std::lock_guard lock(handle_->runtime->rank.mutex);
+  handle_->runtime->jobs.reap();
+  return handle_->state.status;
+}
+
+void Group::abort(std::string_view reason) const {
+  core::Runtime& runtime = *handle_->runtime;
+  const std::lock_guard lock(runtime.rank.mutex);
+  runtime.groups.fail(handle_->state, core::aborted_by(runtime.rank.rank, reason),
+                      core::Tell::kPeers);
+}
+
+}  // namespace unjam

@@ -1,0 +1,158 @@
+#include "host_api/group_builder.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "host_api/wording.hpp"
+
+namespace unjam::core {
+namespace {
+
+class GroupBuilder {
+ public:
+  GroupBuilder(Runtime& runtime, GroupState& group, GroupState* uploads)
+      : runtime_(runtime), rank_(runtime.rank), group_(group), uploads_(uploads) {}
+
+  void build() {
+    choose_links();
+    shape_lanes();
+    group_.shared_memory = rank_.heaps.allocate(group_.where, inbox_at_.back());
+    group_.private_memory = rank_.heaps.allocate(Where::kDevice, lane_at_.back());
+    attach_lanes();
+    // Peers may write to an inbox as soon as they know where it is.
+    clear(group_.shared_memory.get(), inbox_at_.back());
+    find_members();
+
+    const Arena::Block image = rank_.pinned.allocate(lane_at_.back());
+    std::memset(image.get(), 0, lane_at_.back());
+    for (u32 i = 0; i < group_.lanes.size(); ++i) describe_lane(i, image.get() + lane_at_[i]);
+    write({{group_.private_memory.get(), image.get(), lane_at_.back()}});
+  }
+
+ private:
+  struct Copy {
+    std::byte* to;
+    const std::byte* from;
+    u64 bytes;
+  };
+
+  void choose_links() {
+    const u64 members = group_.rank_set();
+    const bool all_reach = std::all_of(group_.ranks.begin(), group_.ranks.end(), [&](int rank) {
+      return (rank_.device_peers[rank] & members) == members;
+    });
+    group_.where = all_reach ? Where::kDevice : Where::kHost;
+    const bool on_cpu = rank_.device->traits().ordinal < 0;
+    group_.rates = on_cpu ? kCpuRates : all_reach ? kGpuPeerRates : kGpuHostRates;
+  }
+
+  // Every member lays its lanes out alike, so one offset tells where all of them are.
+  void shape_lanes() {
+    for (const bool tagged : {false, true}) {
+      group_.lanes[collective_lane_index(tagged)].shape =
+          collective_lane(group_.size(), group_.self, tagged);
+      for (u32 peer = 0; peer < group_.size(); ++peer) {
+        for (const bool receives : {false, true}) {
+          HostLane& lane = group_.lanes[pair_lane_index(peer, receives, tagged)];
+          lane.shape = pair_lane(receives, tagged);
+          lane.peer = static_cast<int>(peer);
+        }
+      }
+    }
+    for (const HostLane& lane : group_.lanes) {
+      inbox_at_.push_back(inbox_at_.back() + round_up(lane.inbox_bytes(), kHeapGrain));
+      lane_at_.push_back(lane_at_.back() + round_up(Lane::bytes_for(lane.shape), kHeapGrain));
+    }
+  }
+
+  void attach_lanes() {
+    Arena::Block boards = rank_.pinned.allocate(group_.lanes.size() * sizeof(LaneBoard));
+    const std::lock_guard lock(rank_.mutex);  // The monitor may be failing the group.
+    group_.boards = std::move(boards);
+    for (u32 i = 0; i < group_.lanes.size(); ++i) {
+      HostLane& lane = group_.lanes[i];
+      lane.device = reinterpret_cast<Lane*>(group_.private_memory.get() + lane_at_[i]);
+      lane.inbox = group_.shared_memory.get() + inbox_at_[i];
+      lane.board = new (group_.boards.get() + i * sizeof(LaneBoard)) LaneBoard{};
+    }
+  }
+
+  void find_members() {
+    const u64 own = rank_.heaps.offset_of(group_.where, group_.shared_memory.get());
+    const std::vector<u64> offsets = rank_.exchange.gather(group_.key, group_.ranks, own,
+                                                           "make " + describe_group(group_.ranks));
+    for (u32 i = 0; i < group_.size(); ++i) {
+      std::byte* heap =
+          rank_.heaps.base_of(group_.ranks[i], group_.where, offsets[i] + inbox_at_.back());
+      members_.push_back({heap + offsets[i], heap, 0, 0});
+    }
+  }
+
+  // Lane `index` of a member's memory.
+  Peer end_of(u32 member, u32 index) const {
+    Peer peer = members_[member];
+    peer.inbox += inbox_at_[index];
+    return peer;
+  }
+
+  void describe_lane(u32 index, std::byte* image) const {
+    const HostLane& host = group_.lanes[index];
+    Lane& lane = *new (image) Lane{};
+    lane.shape = host.shape;
+    lane.board = host.board;
+    u64 key = mix(group_.key, host.shape.tagged ? 1 : 0);
+    if (host.peer < 0) {
+      for (u32 member = 0; member < group_.size(); ++member)
+        lane.peers()[member] = end_of(member, index);
+    } else {
+      const bool receives = host.takes_data();
+      lane.peers()[host.shape.self] = end_of(group_.self, index);
+      lane.peers()[1 - host.shape.self] =
+          end_of(host.peer, pair_lane_index(group_.self, !receives, host.shape.tagged));
+      key = mix(mix(key, group_.rank_in(host, 0)), group_.rank_in(host, 1));
+    }
+    lane.key = high_half(key);
+  }
+
+  void clear(std::byte* memory, u64 bytes) {
+    constexpr u64 kPiece = 256 * kKiB;
+    const Arena::Block zeros = rank_.pinned.allocate(kPiece);
+    std::memset(zeros.get(), 0, kPiece);
+    std::vector<Copy> copies;
+    for (u64 at = 0; at < bytes; at += kPiece) {
+      copies.push_back({memory + at, zeros.get(), least(kPiece, bytes - at)});
+    }
+    write(copies);
+  }
+
+  void write(const std::vector<Copy>& copies) {
+    std::vector<Request> requests;
+    for (const Copy& copy : copies) {
+      if (uploads_ == nullptr) {
+        rank_.device->initialize(copy.to, copy.from, copy.bytes);
+        continue;
+      }
+      const Call call = broadcast(copy.from, copy.to, copy.bytes, DataType::kUint8, 0);
+      requests.push_back(make_request(rank_, *uploads_, call.with_priority(100)));
+      requests.back().timeout = Nanoseconds::max();  // It depends on no peer.
+    }
+    if (requests.empty()) return;
+    runtime_.submitter.wait(*runtime_.submitter.start(requests, std::nullopt)).check();
+  }
+
+  Runtime& runtime_;
+  Rank& rank_;
+  GroupState& group_;
+  GroupState* uploads_;
+  std::vector<u64> inbox_at_{0};  // By lane, and the total last.
+  std::vector<u64> lane_at_{0};
+  std::vector<Peer> members_;  // Their memory for the whole group.
+};
+
+}  // namespace
+
+void build_group(Runtime& runtime, GroupState& group, GroupState* uploads) {
+  GroupBuilder(runtime, group, uploads).build();
+}
+
+}  // namespace unjam::core

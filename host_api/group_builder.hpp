@@ -1,0 +1,15 @@
+#pragma once
+
+#include "host_api/runtime.hpp"
+
+namespace unjam::core {
+
+// Gives a registered group its lanes, and connects them to those of the other members. Every lane
+// is usable at once, with no further call to CUDA or word from a peer's host.
+//
+// Device memory is written by calls on `uploads`, which whatever instance is resident will run: a
+// cudaMemcpy could be stuck behind a parked stream. If that is null, the device is written
+// directly.
+void build_group(Runtime& runtime, GroupState& group, GroupState* uploads);
+
+}  // namespace unjam::core

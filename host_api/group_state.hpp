@@ -1,0 +1,92 @@
+#pragma once
+
+// The host's record of a group and its lanes. Rank::mutex guards whatever changes, unless a comment
+// says otherwise.
+
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "collectives/cost_model.hpp"
+#include "daemon_kernel/device.hpp"
+#include "host_api/hazards.hpp"
+#include "transport/arena.hpp"
+#include "unjam/status.hpp"
+
+namespace unjam::core {
+
+struct LastWithTag {
+  u64 id;
+  u64 job_id;
+  u32 job_slot;
+};
+
+struct HostLane {
+  LaneShape shape{};
+  int peer = -1;  // The other end of a pair lane, as a rank of the group.
+  Lane* device = nullptr;
+  std::byte* inbox = nullptr;
+  LaneBoard* board = nullptr;
+
+  Place next{};
+  bool in_graphs = false;  // Once it has been captured, the desk numbers its calls.
+  Hazards hazards;
+  std::unordered_map<u64, LastWithTag> pending_tags;
+  std::atomic<bool> asked_for_staging = false;
+  Arena::Block staging;
+  std::unique_ptr<Chain> chain;  // Under Submitter::chaining_.
+
+  bool takes_data() const { return peer < 0 || shape.self == 1; }
+  u64 inbox_bytes() const { return takes_data() ? shape.inbox_bytes() : shape.control_bytes(); }
+};
+
+// Two lanes for collectives, then four for each member: sending and receiving, without and with
+// tags.
+constexpr u32 lane_count(u32 members) { return 2 + 4 * members; }
+constexpr u32 collective_lane_index(bool tagged) { return tagged ? 1 : 0; }
+constexpr u32 pair_lane_index(u32 peer, bool receives, bool tagged) {
+  return 2 + 4 * peer + (receives ? 2 : 0) + (tagged ? 1 : 0);
+}
+
+struct GroupState {
+  GroupState(u64 group_key, std::vector<int> members, int own_index)
+      : key(group_key),
+        ranks(std::move(members)),
+        self(own_index),
+        lanes(lane_count(static_cast<u32>(ranks.size()))) {}
+
+  u32 size() const { return static_cast<u32>(ranks.size()); }
+  u64 rank_set() const {
+    u64 set = 0;
+    for (const int rank : ranks) set |= only(rank);
+    return set;
+  }
+  // The context's rank of one of a lane's members.
+  int rank_in(const HostLane& lane, u32 member) const {
+    if (lane.peer < 0) return ranks[member];
+    return ranks[member == lane.shape.self ? self : lane.peer];
+  }
+
+  // Fixed once it is built.
+  const u64 key;  // The same on every member.
+  const std::vector<int> ranks;
+  const int self;
+  bool internal = false;
+  Where where = Where::kDevice;
+  Rates rates{};
+  std::vector<HostLane> lanes;
+  Arena::Block shared_memory;
+  Arena::Block private_memory;
+  Arena::Block boards;
+
+  Status status;
+  bool has_handle = true;
+  u64 jobs = 0;
+  u64 splits_made = 0;
+
+  std::mutex plans_mutex;
+  std::unordered_map<u64, PlanChoice> plans;  // Under plans_mutex.
+};
+
+}  // namespace unjam::core

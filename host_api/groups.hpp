@@ -1,0 +1,63 @@
+#pragma once
+
+// A context's groups from their registration to the return of their memory: how they fail, and how
+// their lanes go wide. The caller holds Rank::mutex, except for widen().
+
+#include <map>
+
+#include "host_api/group_state.hpp"
+#include "host_api/rank.hpp"
+
+namespace unjam::core {
+
+enum class Tell : bool { kNobody, kPeers };
+
+class Groups {
+ public:
+  explicit Groups(Rank& rank) : rank_(rank), alarm_(rank.daemon.view().board->alarm) {}
+
+  GroupState& add(u64 key, std::vector<int> members);
+  // After its handle or one of its jobs has gone.
+  void release_if_unused(GroupState& group);
+  // Returns the memory of groups that nobody can touch any more.
+  void free_released();
+
+  // Only a group's first failure counts.
+  void fail(GroupState& group, const Status& status, Tell tell);
+  // Fails those of the caller's groups that `which` picks.
+  void fail_where(const std::function<bool(const GroupState&)>& which, const Status& status,
+                  Tell tell);
+  // Turns what the daemon has found into failures.
+  void check_for_mismatches();
+
+  // Sets wide staging aside for a lane, the first time. It is only a speed-up, so it cannot fail.
+  void widen(GroupState& group, HostLane& lane);
+  // Lets the daemon offer the staging that all members have mapped by now.
+  void offer_staging();
+
+  void deliver(int peer, const Message& message);
+  // `peer` will never again touch this rank's memory.
+  void note_stopped(int peer) { stopped_ |= only(peer); }
+
+  u64 wide_lanes() const { return wide_lanes_; }
+
+ private:
+  struct Released {
+    std::unique_ptr<GroupState> group;
+    u32 epoch;
+  };
+
+  void find_mismatch(GroupState& group);
+
+  Rank& rank_;
+  BoardWatch alarm_;
+  std::map<u64, std::unique_ptr<GroupState>> groups_;
+  std::vector<Released> released_;
+  std::map<u64, u64> released_by_;  // The ranks that have let go of each group.
+  std::vector<std::pair<GroupState*, HostLane*>> unoffered_;
+  u64 stopped_ = 0;
+  u64 lanes_ = 0;
+  u64 wide_lanes_ = 0;
+};
+
+}  // namespace unjam::core

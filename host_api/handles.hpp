@@ -1,0 +1,43 @@
+#pragma once
+
+// What the public classes point to.
+
+#include "host_api/runtime.hpp"
+#include "unjam/unjam.hpp"
+
+namespace unjam::core {
+
+struct GroupHandle {
+  GroupHandle(std::shared_ptr<Runtime> owner, u64 key, std::vector<int> members)
+      : runtime(std::move(owner)), state(runtime->make_group(key, std::move(members))) {}
+  GroupHandle(const GroupHandle&) = delete;
+  GroupHandle& operator=(const GroupHandle&) = delete;
+  ~GroupHandle() { runtime->drop_group(state); }
+
+  std::shared_ptr<Runtime> runtime;
+  GroupState& state;
+};
+
+struct WorkState {
+  std::shared_ptr<Runtime> runtime;  // Null for an empty batch.
+  std::shared_ptr<Outcome> outcome;
+};
+
+// Reaches the private parts of the public classes.
+struct Access {
+  static Group make_group(std::shared_ptr<Runtime> runtime, u64 key, std::vector<int> members) {
+    return Group(std::make_shared<GroupHandle>(std::move(runtime), key, std::move(members)));
+  }
+  static const std::shared_ptr<GroupHandle>& handle_of(const Group& group) { return group.handle_; }
+  static Work make_work(std::shared_ptr<Runtime> runtime, std::shared_ptr<Outcome> outcome) {
+    return Work(std::make_shared<WorkState>(WorkState{std::move(runtime), std::move(outcome)}));
+  }
+  static Context make_context(std::shared_ptr<Runtime> runtime, Group world) {
+    return {std::move(runtime), std::move(world)};
+  }
+};
+
+// What an abort by this rank fails its groups with.
+Status aborted_by(int rank, std::string_view reason);
+
+}  // namespace unjam::core

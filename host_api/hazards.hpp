@@ -1,0 +1,58 @@
+#pragma once
+
+// Calls on a lane overlap in time, but must look as if they ran in order. This finds the earlier
+// calls whose buffers a new one could disturb.
+
+#include <array>
+
+#include "base/portable.hpp"
+
+namespace unjam::core {
+
+struct Range {
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = 0;
+
+  Range() = default;
+  Range(const void* start, u64 bytes)
+      : begin(reinterpret_cast<std::uintptr_t>(start)), end(begin + bytes) {}
+  bool empty() const { return begin == end; }
+  bool overlaps(const Range& other) const {
+    return most(begin, other.begin) < least(end, other.end);
+  }
+};
+
+struct Footprint {
+  Range read;
+  Range written;
+
+  bool conflicts_with(const Footprint& other) const {
+    return written.overlaps(other.written) || written.overlaps(other.read) ||
+           read.overlaps(other.written);
+  }
+};
+
+class Hazards {
+ public:
+  // Notes a call with tickets from `first` to `end`, and returns its CallSpec::lead.
+  u32 add(const Footprint& footprint, u64 first, u64 end) {
+    Entry& oldest = recent_[calls_++ % recent_.size()];
+    u64 must_finish = oldest.end;  // Whatever is forgotten counts as a conflict.
+    for (const Entry& entry : recent_) {
+      if (entry.footprint.conflicts_with(footprint)) must_finish = most(must_finish, entry.end);
+    }
+    oldest = {footprint, end};
+    return low_half(first - must_finish);
+  }
+
+ private:
+  struct Entry {
+    Footprint footprint;
+    u64 end = 0;
+  };
+
+  std::array<Entry, 16> recent_;
+  u64 calls_ = 0;
+};
+
+}  // namespace unjam::core

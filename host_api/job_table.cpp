@@ -1,0 +1,190 @@
+#include "host_api/job_table.hpp"
+
+#include <fmt/core.h>
+
+#include "host_api/wording.hpp"
+
+namespace unjam::core {
+
+JobRecord* JobTable::reserve(bool for_user) {
+  const u64 limit = rank_.settings.max_pending;
+  const auto full = [&] {
+    return in_use_ == limit + kReserveSlots || (for_user && user_jobs_ == limit);
+  };
+  if (full()) reap();
+  if (full()) return nullptr;
+  if (free_.empty()) {
+    free_.push_back(static_cast<u32>(records_.size()));
+    records_.emplace_back();
+  }
+  JobRecord& record = records_[free_.back()];
+  record.job = {};
+  record.job.id = ++last_id_;
+  record.job.slot = free_.back();
+  free_.pop_back();
+  return &record;
+}
+
+void JobTable::commit(JobRecord& record) {
+  ++in_use_;
+  user_jobs_ += record.calls != 0 ? 1 : 0;
+  for (GroupState* group : record.groups) ++group->jobs;
+  if (record.job.captured) {
+    captured_.push_back(record.job.slot);
+  } else {
+    calls_started_ += record.calls;
+    on_streams_ += record.job.async ? 0 : 1;
+    earliest_deadline_ = least(earliest_deadline_, record.deadline);
+  }
+  launcher_.add(record.job);
+}
+
+JobRecord* JobTable::find(const JobRef& job) {
+  return records_[job.slot].job.id == job.id ? &records_[job.slot] : nullptr;
+}
+
+void JobTable::cancel(const JobRef& job, const Status& status) {
+  JobRecord* record = find(job);
+  if (record == nullptr) return;
+  // Its places in their lanes stay empty, so nothing behind them could run.
+  fail_groups(*record, status);
+  std::erase(captured_, job.slot);
+  finish(*record, status);
+}
+
+void JobTable::reap() {
+  bool any = false;
+  while (const std::optional<Completion> completion = rank_.daemon.take_completion()) {
+    any = true;
+    if (completion->failed) {
+      unexplained_.push_back(completion->slot);
+    } else {
+      finish(records_[completion->slot], {});
+    }
+  }
+  groups_.check_for_mismatches();
+  any |= std::erase_if(unexplained_, [&](u32 slot) { return try_fail(records_[slot]); }) != 0;
+  if (any) finished_.notify_all();
+}
+
+bool JobTable::try_fail(JobRecord& record) {
+  for (const GroupState* group : record.groups) {
+    if (group->status.ok()) continue;
+    finish(record, Status(group->status));
+    return true;
+  }
+  return false;
+}
+
+void JobTable::finish(JobRecord& record, const Status& status) {
+  launcher_.remove(record.job);
+  --in_use_;
+  user_jobs_ -= record.calls != 0 ? 1 : 0;
+  if (!record.job.captured) {
+    calls_finished_ += record.calls;
+    on_streams_ -= record.job.async ? 0 : 1;
+  }
+  for (const auto& [lane, tag] : record.tags) {
+    const auto last = lane->pending_tags.find(tag);
+    if (last != lane->pending_tags.end() && last->second.job_id == record.job.id) {
+      lane->pending_tags.erase(last);
+    }
+  }
+  for (GroupState* group : record.groups) {
+    --group->jobs;
+    groups_.release_if_unused(*group);
+  }
+  publish(record, status);
+
+  // The vectors keep their memory for the slot's next job.
+  record.job.id = 0;
+  record.calls = 0;
+  record.groups.clear();
+  record.tags.clear();
+  record.host_memory.reset();
+  record.device_memory.reset();
+  record.graph_end.reset();
+  record.deadline = Clock::time_point::max();
+  free_.push_back(record.job.slot);
+}
+
+void JobTable::publish(JobRecord& record, const Status& status) {
+  const std::shared_ptr<Outcome> outcome = std::move(record.outcome);
+  if (!outcome) return;
+  outcome->status = status;
+  outcome->done.store(true, std::memory_order_release);  // Pairs with Outcome::is_done.
+  for (auto& callback : std::exchange(outcome->callbacks, {})) add_callback(outcome, callback);
+}
+
+bool JobTable::add_callback(const std::shared_ptr<Outcome>& outcome,
+                            std::function<void(const Status&)>& callback) {
+  if (!outcome->is_done()) {
+    outcome->callbacks.push_back(std::move(callback));
+    return true;
+  }
+  // Shared, so that the user's captures are never destroyed under the mutex.
+  auto shared = std::make_shared<std::function<void(const Status&)>>(std::move(callback));
+  std::function<void()> bound = [outcome, shared] {
+    std::exchange(*shared, nullptr)(outcome->status);
+  };
+  if (callbacks_.try_add(bound)) return true;
+  callback = std::move(*shared);
+  return false;
+}
+
+void JobTable::fail_pending(const Status& status) {
+  for (const JobRecord& record : records_) {
+    if (!record.job.captured) fail_groups(record, status);
+  }
+}
+
+void JobTable::abandon(const Status& status) {
+  for (JobRecord& record : records_) publish(record, status);
+  finished_.notify_all();
+}
+
+void JobTable::check_deadlines() {
+  const auto now = Clock::now();
+  if (now < earliest_deadline_) return;
+  earliest_deadline_ = Clock::time_point::max();
+  for (JobRecord& record : records_) {
+    if (record.deadline <= now) time_out(record);
+    earliest_deadline_ = least(earliest_deadline_, record.deadline);
+  }
+}
+
+void JobTable::time_out(JobRecord& record) {
+  record.deadline = Clock::time_point::max();
+  std::string what = fmt::format("{} on {}", describe_call(record.first_call, record.first_tag),
+                                 describe_group(record.groups.front()->ranks));
+  if (record.calls > 1) what = fmt::format("batch of {} calls, from {} on,", record.calls, what);
+  fail_groups(record, {Code::kTimeout, fmt::format("rank {}'s {} timed out after {:g} s",
+                                                   rank_.rank, what, to_seconds(record.timeout))});
+}
+
+void JobTable::fail_groups(const JobRecord& record, const Status& status) {
+  for (GroupState* group : record.groups) groups_.fail(*group, status, Tell::kPeers);
+}
+
+void JobTable::check_graphs() {
+  Board& board = *rank_.daemon.view().board;
+  // Plain ids, from Presence::wait_is_over and Jobs::post; they publish nothing.
+  const u64 overdue = system_atomic(board.overdue).load(kRelaxed);
+  const u64 overrun = system_atomic(board.overrun).load(kRelaxed);
+  std::erase_if(captured_, [&](u32 slot) {
+    JobRecord& record = records_[slot];
+    if (record.job.id == overdue) time_out(record);
+    if (record.job.id == overrun) {
+      fail_groups(record, {Code::kInvalidArgument,
+                           fmt::format("rank {} replayed a graph whose call was still running: a "
+                                       "captured start needs a stream_wait in the same graph",
+                                       rank_.rank)});
+    }
+    // Pairs with the release in CudaGraphs::watch_capture.
+    if (!record.awaited || !record.graph_end->load(std::memory_order_acquire)) return false;
+    finish(record, {});
+    return true;
+  });
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,107 @@
+#pragma once
+
+// The host's record of every unfinished job. The caller holds Rank::mutex.
+
+#include <condition_variable>
+#include <deque>
+
+#include "daemon_kernel/launcher.hpp"
+#include "host_api/callbacks.hpp"
+#include "host_api/groups.hpp"
+
+namespace unjam::core {
+
+// What a Work refers to.
+struct Outcome {
+  JobRef job{};
+  Nanoseconds timeout{};
+  u64 capture = 0;
+  std::unique_ptr<Chain> start;  // In a graph, what a wait on another stream must come after.
+
+  // Set under Rank::mutex, with a release that publishes `status` to is_done().
+  std::atomic<bool> done = false;
+  Status status;
+  std::vector<std::function<void(const Status&)>> callbacks;
+
+  bool is_done() const { return done.load(std::memory_order_acquire); }
+};
+
+struct JobRecord {
+  JobRef job{};   // Its id is 0 while the slot is free.
+  u64 calls = 0;  // That the user made; 0 for a wait, and for the library's own.
+  std::vector<GroupState*> groups;
+  std::vector<std::pair<HostLane*, u64>> tags;
+  std::shared_ptr<Outcome> outcome;
+  Arena::Block host_memory;
+  Arena::Block device_memory;
+  GraphEnd graph_end;
+  bool awaited = false;  // In a graph, something waits for it, so it ends with the graph.
+
+  // For the message when it times out.
+  Clock::time_point deadline = Clock::time_point::max();
+  Nanoseconds timeout{};
+  Operation first_call{};
+  std::optional<u64> first_tag;
+};
+
+class JobTable {
+ public:
+  JobTable(Rank& rank, Groups& groups, Launcher& launcher)
+      : rank_(rank), groups_(groups), launcher_(launcher) {}
+
+  // Returns a record with its id and slot set, or null if there is no room.
+  JobRecord* reserve(bool for_user);
+  // Puts a filled-in record in force.
+  void commit(JobRecord& record);
+  // Ends a job that the daemon will never see.
+  void cancel(const JobRef& job, const Status& status);
+  JobRecord* find(const JobRef& job);
+
+  // Takes in the daemon's completions.
+  void reap();
+  void check_deadlines();
+  // Acts on what the daemon says of captured jobs, and frees those whose graphs are gone.
+  void check_graphs();
+  // Fails the groups of every job that is under way.
+  void fail_pending(const Status& status);
+  // Ends every Work, for when the daemon may never get to them. The records stay.
+  void abandon(const Status& status);
+
+  // Runs `callback` later and returns true, unless the work is done and the context closed.
+  bool add_callback(const std::shared_ptr<Outcome>& outcome,
+                    std::function<void(const Status&)>& callback);
+
+  u64 pending() const { return in_use_ - captured_.size(); }
+  u64 on_streams() const { return on_streams_; }
+  bool empty() const { return in_use_ == 0; }
+  u64 calls_started() const { return calls_started_; }
+  u64 calls_finished() const { return calls_finished_; }
+  std::condition_variable& finished() { return finished_; }
+  Callbacks& callbacks() { return callbacks_; }
+
+ private:
+  void finish(JobRecord& record, const Status& status);
+  void publish(JobRecord& record, const Status& status);
+  bool try_fail(JobRecord& record);
+  void time_out(JobRecord& record);
+  void fail_groups(const JobRecord& record, const Status& status);
+
+  Rank& rank_;
+  Groups& groups_;
+  Launcher& launcher_;
+  std::deque<JobRecord> records_;  // By slot.
+  std::vector<u32> free_;
+  std::vector<u32> captured_;
+  std::vector<u32> unexplained_;  // They have failed, and the reason is still on its way.
+  u64 last_id_ = 0;
+  u64 in_use_ = 0;
+  u64 user_jobs_ = 0;
+  u64 on_streams_ = 0;  // Jobs with an instance of their own.
+  u64 calls_started_ = 0;
+  u64 calls_finished_ = 0;
+  Clock::time_point earliest_deadline_ = Clock::time_point::max();
+  std::condition_variable finished_;
+  Callbacks callbacks_;
+};
+
+}  // namespace unjam::core

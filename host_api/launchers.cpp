@@ -1,0 +1,109 @@
+// Reads a process's place in its job from the variables of torchrun, mpirun or srun.
+
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+
+#include "base/fail.hpp"
+#include "host_api/settings.hpp"
+
+namespace unjam::core {
+namespace {
+
+struct Convention {
+  const char* rank;
+  const char* size;
+  const char* local_rank;
+  const char* local_size;  // Null where the launcher gives none that is a plain number.
+  const char* hosts;
+  std::array<const char*, 4> job;  // Between them, these tell one job from another.
+};
+
+// Innermost first: torchrun or mpirun is often itself started by srun.
+constexpr std::array<Convention, 4> kConventions{{
+    {"RANK",
+     "WORLD_SIZE",
+     "LOCAL_RANK",
+     "LOCAL_WORLD_SIZE",
+     nullptr,
+     {"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"}},
+    {"OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE",
+     nullptr,
+     {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}},
+    {"PMI_RANK",
+     "PMI_SIZE",
+     "MPI_LOCALRANKID",
+     "MPI_LOCALNRANKS",
+     nullptr,
+     {"PMI_JOBID", "PMI_KVSNAME", "SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {"SLURM_PROCID",
+     "SLURM_NTASKS",
+     "SLURM_LOCALID",
+     nullptr,
+     "SLURM_STEP_NUM_NODES",
+     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+}};
+
+const char* variable(const char* name) {
+  const char* value = name != nullptr ? std::getenv(name) : nullptr;
+  return value != nullptr && *value != '\0' ? value : nullptr;
+}
+
+std::optional<int> whole(const char* name, u32 lowest, u32 highest) {
+  const char* text = variable(name);
+  if (text == nullptr) return {};
+  return static_cast<int>(parse_whole(name, text, lowest, highest));
+}
+
+// Every rank of a job derives the same id, and a new one each time it joins.
+UniqueId derive_id(const Convention& convention, const Settings& settings) {
+  static std::atomic<u64> joins = 0;
+  std::string job = settings.id ? settings.id->to_string() : "";
+  for (const char* name : convention.job) {
+    if (!settings.id && variable(name) != nullptr)
+      job += fmt::format("{}={};", name, variable(name));
+  }
+  // Ranks of a launcher that names no job still share it as their parent.
+  if (job.empty()) job = fmt::format("parent {}", getppid());
+  const u64 earlier = joins.fetch_add(1, std::memory_order_relaxed);  // Only counts.
+  if (settings.id && earlier == 0) return *settings.id;
+
+  std::array<u64, 2> hashes{mix(1, earlier), mix(2, earlier)};
+  for (u64& hash : hashes) {
+    for (const char c : job) hash = mix(hash, static_cast<u8>(c));
+  }
+  UniqueId id;
+  std::memcpy(id.bytes.data(), hashes.data(), sizeof hashes);
+  return id;
+}
+
+}  // namespace
+
+Launch read_launch(const Settings& settings) {
+  constexpr u32 kAny = 1U << 30;
+  for (const Convention& convention : kConventions) {
+    if (variable(convention.rank) == nullptr) continue;
+    const std::optional<int> size = whole(convention.size, 1, kAny);
+    if (!size)
+      fail(Code::kInvalidSetting, "{} is set, but {} is not", convention.rank, convention.size);
+    const int rank = whole(convention.rank, 0, *size - 1).value_or(0);
+    if (whole(convention.local_size, 1, kAny).value_or(*size) != *size ||
+        whole(convention.hosts, 1, kAny).value_or(1) != 1) {
+      fail(Code::kInvalidSetting, "{} shows a job on several hosts, but Unjam runs on one",
+           convention.hosts != nullptr ? convention.hosts : convention.local_size);
+    }
+    const int local_rank = whole(convention.local_rank, 0, kAny).value_or(rank);
+    return {derive_id(convention, settings), rank, *size, local_rank};
+  }
+  fail(Code::kInvalidSetting,
+       "none of RANK, OMPI_COMM_WORLD_RANK, PMI_RANK and SLURM_PROCID is set: start the program "
+       "with torchrun, mpirun or srun, or pass an id to Context::join");
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,73 @@
+#include "host_api/monitor.hpp"
+
+#include <fmt/core.h>
+
+namespace unjam::core {
+namespace {
+
+constexpr std::chrono::milliseconds kTick{20};
+
+// A rank that exits right after its last call has left all that its peers need to finish theirs.
+constexpr std::chrono::milliseconds kGraceAfterDeath{1000};
+
+}  // namespace
+
+void Monitor::start() {
+  thread_ = std::thread([this] { serve(); });
+}
+
+void Monitor::stop() {
+  stopping_.store(true, std::memory_order_relaxed);  // Read by serve(); the join orders the rest.
+  rank_.mesh.wake();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Monitor::serve() {
+  while (!stopping_.load(std::memory_order_relaxed)) {
+    rank_.mesh.poll(kTick, [this](int peer, Message message) { handle(peer, std::move(message)); });
+    const std::lock_guard lock(rank_.mutex);
+    jobs_.reap();
+    jobs_.check_deadlines();
+    jobs_.check_graphs();
+    groups_.free_released();
+    mourn();
+  }
+}
+
+void Monitor::handle(int peer, Message message) {
+  switch (message.topic) {
+    case Topic::kShare: return rank_.exchange.deliver(peer, std::move(message));
+    case Topic::kSegment:
+      rank_.heaps.deliver(peer, std::move(message));
+      return launcher_.wake();  // Mapping takes CUDA calls.
+    default: break;
+  }
+  const std::lock_guard lock(rank_.mutex);
+  switch (message.topic) {
+    case Topic::kMapped:
+      rank_.heaps.deliver(peer, std::move(message));
+      return groups_.offer_staging();
+    case Topic::kGoodbye:
+      said_goodbye_ |= only(peer);
+      if (message.code == Code::kOk) groups_.note_stopped(peer);
+      return;
+    case Topic::kHangUp:
+      if (!contains(said_goodbye_, peer)) dead_.emplace_back(peer, Clock::now() + kGraceAfterDeath);
+      return rank_.exchange.note_gone(peer);
+    default: return groups_.deliver(peer, message);
+  }
+}
+
+void Monitor::mourn() {
+  std::erase_if(dead_, [&](const auto& entry) {
+    const int peer = entry.first;
+    if (Clock::now() < entry.second) return false;
+    groups_.note_stopped(peer);
+    groups_.fail_where([&](const GroupState& group) { return contains(group.rank_set(), peer); },
+                       {Code::kPeerLost, fmt::format("rank {} has exited or been killed", peer)},
+                       Tell::kNobody);
+    return true;
+  });
+}
+
+}  // namespace unjam::core

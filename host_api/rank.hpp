@@ -1,0 +1,40 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "daemon_kernel/daemon_memory.hpp"
+#include "host_api/settings.hpp"
+#include "transport/exchange.hpp"
+#include "transport/heaps.hpp"
+
+namespace unjam::core {
+
+// Slots beyond UNJAM_MAX_PENDING, so that a full queue can still be waited for.
+constexpr u32 kReserveSlots = 1024;
+
+// The services that every part of a context uses.
+struct Rank {
+  // Blocks until it is connected to all other ranks.
+  Rank(const UniqueId& id, int own_rank, int job_size, const Settings& chosen,
+       std::unique_ptr<Device> own_device);
+
+  const int rank;
+  const int size;
+  const Settings settings;
+  const std::unique_ptr<Device> device;
+  DaemonMemory daemon;
+  Mesh mesh;
+  Exchange exchange;
+  Heaps heaps;
+  std::vector<std::shared_ptr<void>> pinned_blocks;
+  Arena pinned;
+  // By rank, the ranks that its device reaches and is reached by. Fixed once the job has joined.
+  std::vector<u64> device_peers;
+
+  // Guards `daemon`, the groups and the job table. It is never held across a CUDA call, which can
+  // wait for the driver's lock, so a timeout or an abort always gets through.
+  std::mutex mutex;
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,214 @@
+#include "host_api/request.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/fail.hpp"
+#include "host_api/wording.hpp"
+
+namespace unjam::core {
+namespace {
+
+// No address space is larger, and sums of a few such sizes cannot overflow.
+constexpr u64 kMaxBufferBytes = u64{1} << 55;
+constexpr std::size_t kCachedPlans = 4096;
+
+class CallChecker {
+ public:
+  CallChecker(Rank& rank, GroupState& group, const Call& call)
+      : rank_(rank), group_(group), call_(call) {}
+
+  Request check() {
+    if (call_.collective > Collective::kBarrier) {
+      refuse("{} is no kind of collective", static_cast<int>(call_.collective));
+    }
+    if (call_.priority < -100 || call_.priority > 100) {
+      refuse("the priority is {}, but must be from -100 to 100", call_.priority);
+    }
+    if (call_.timeout && call_.timeout->count() <= 0) refuse("the timeout must be positive");
+
+    Request request{&group_,
+                    &pick_lane(),
+                    {},
+                    {},
+                    {},
+                    call_.tag,
+                    call_.priority,
+                    call_.timeout.value_or(rank_.settings.timeout)};
+    // Fields that a call does not use stay zero, so that they cannot make ranks differ.
+    Operation& operation = request.operation;
+    operation.collective = call_.collective;
+    if (call_.collective != Collective::kBarrier) check_data(request);
+    if (reduces(call_.collective)) check_reduction(operation);
+    choose(request);
+    return request;
+  }
+
+ private:
+  template <class... Args>
+  [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) const {
+    fail(Code::kInvalidArgument, "{} on rank {}: {}", name_of(call_.collective), rank_.rank,
+         fmt::format(format, std::forward<Args>(args)...));
+  }
+
+  HostLane& pick_lane() const {
+    const bool pairwise = is_pairwise(call_.collective);
+    if ((pairwise || is_rooted(call_.collective)) &&
+        (call_.peer < 0 || call_.peer >= static_cast<int>(group_.size()))) {
+      refuse("the {} is {}, but the group has ranks 0 to {}", pairwise ? "peer" : "root",
+             call_.peer, group_.size() - 1);
+    }
+    const bool tagged = call_.tag.has_value();
+    const bool receives = call_.collective == Collective::kReceive;
+    return group_.lanes[pairwise ? pair_lane_index(call_.peer, receives, tagged)
+                                 : collective_lane_index(tagged)];
+  }
+
+  void check_data(Request& request) const {
+    if (call_.type > DataType::kFloat64) refuse("{} is no data type", static_cast<int>(call_.type));
+    Operation& operation = request.operation;
+    operation.type = call_.type;
+    operation.input = static_cast<const std::byte*>(call_.input);
+    operation.output = static_cast<std::byte*>(call_.output);
+    if (is_rooted(call_.collective)) operation.root = static_cast<u8>(call_.peer);
+    if (call_.collective == Collective::kAllToAllUneven) return check_splits(request);
+
+    operation.count = call_.count;
+    const u64 bytes = to_bytes(call_.count, "count");
+    const Extent extent = extent_of(call_.collective, group_.size(), call_.peer == group_.self);
+    const Range read = buffer(call_.input, 0, bytes * extent.input, "input");
+    const Range written = buffer(call_.output, 0, bytes * extent.output, "output");
+    request.footprint = {read, written};
+    // In place, the smaller buffer is this rank's block of the larger.
+    const u64 own_block = extent.input == extent.output ? 0 : group_.self * bytes;
+    const bool in_place = extent.input < extent.output ? read.begin == written.begin + own_block
+                                                       : written.begin == read.begin + own_block;
+    if (read.overlaps(written) && !in_place) refuse_overlap();
+  }
+
+  [[noreturn]] void refuse_overlap() const {
+    refuse("the input and the output overlap, but not in the way that is in place");
+  }
+
+  void check_splits(Request& request) const {
+    const u32 members = group_.size();
+    if (call_.input_splits.size() != members || call_.output_splits.size() != members) {
+      refuse("there are {} input splits and {} output splits, but the group has {} ranks",
+             call_.input_splits.size(), call_.output_splits.size(), members);
+    }
+    std::vector<Range> reads;
+    std::vector<Range> writes;
+    bool in_place = call_.input == call_.output;
+    for (u32 p = 0; p < members; ++p) {
+      const Split in = call_.input_splits[p];
+      const Split out = call_.output_splits[p];
+      const PeerSplit split{to_bytes(in.offset, "offset"), to_bytes(in.count, "count"),
+                            to_bytes(out.offset, "offset"), to_bytes(out.count, "count")};
+      request.splits.push_back(split);
+      reads.push_back(buffer(call_.input, split.input_at, split.input_bytes, "input"));
+      writes.push_back(buffer(call_.output, split.output_at, split.output_bytes, "output"));
+      in_place &= in.count == out.count && (in.offset == out.offset || in.count == 0);
+    }
+    if (call_.input_splits[group_.self].count != call_.output_splits[group_.self].count) {
+      refuse("its split to itself has a count of {} in the input, but of {} in the output",
+             call_.input_splits[group_.self].count, call_.output_splits[group_.self].count);
+    }
+    for (u32 p = 0; p < members; ++p) {
+      for (u32 q = 0; q < members; ++q) {
+        if (q < p && writes[p].overlaps(writes[q])) refuse("output splits {} and {} overlap", q, p);
+        if (!in_place && writes[p].overlaps(reads[q])) refuse_overlap();
+      }
+    }
+    request.footprint = {hull(reads), hull(writes)};
+  }
+
+  static Range hull(const std::vector<Range>& ranges) {
+    Range all;
+    for (const Range& range : ranges) {
+      if (range.empty()) continue;
+      all.begin = all.empty() ? range.begin : least(all.begin, range.begin);
+      all.end = most(all.end, range.end);
+    }
+    return all;
+  }
+
+  u64 to_bytes(u64 elements, std::string_view what) const {
+    if (elements > kMaxBufferBytes / kMaxRanks / size_of(call_.type)) {
+      refuse("the {} {} is too large for any buffer", what, elements);
+    }
+    return elements * size_of(call_.type);
+  }
+
+  // A bad address would not fail the call, but end the process's CUDA context.
+  Range buffer(const void* base, u64 offset, u64 bytes, std::string_view what) const {
+    if (bytes == 0) return {};
+    if (base == nullptr) refuse("the {} is null", what);
+    const std::byte* start = static_cast<const std::byte*>(base) + offset;
+    if (!rank_.device->memory().can_access(start)) {
+      refuse("the {} is not memory that the GPU can reach; is it plain host memory?", what);
+    }
+    return {start, bytes};
+  }
+
+  void check_reduction(Operation& operation) const {
+    const ReduceOp op = call_.op;
+    if (op > ReduceOp::kBitwiseXor) refuse("{} is no reduction", static_cast<int>(op));
+    const bool scales = op == ReduceOp::kAverage || op == ReduceOp::kScaledSum;
+    if (is_floating(call_.type) ? op >= ReduceOp::kLogicalAnd
+                                : scales && call_.type == DataType::kBool) {
+      refuse("the reduction {} is not defined for the type {}", name_of(op), name_of(call_.type));
+    }
+    operation.op = op;
+    if (op != ReduceOp::kScaledSum) return;
+
+    const auto* whole = std::get_if<std::int64_t>(&call_.scale);
+    const double real =
+        whole != nullptr ? static_cast<double>(*whole) : std::get<double>(call_.scale);
+    if (is_floating(call_.type)) {
+      operation.scale = std::bit_cast<u64>(real);
+    } else if (whole != nullptr) {
+      operation.scale = static_cast<u64>(*whole);
+    } else if (std::abs(real) < 0x1p63 && real == std::trunc(real)) {
+      operation.scale = static_cast<u64>(static_cast<std::int64_t>(real));
+    } else {
+      refuse("the scale is {}, but the type {} needs a whole number", real, name_of(call_.type));
+    }
+  }
+
+  void choose(Request& request) const {
+    Operation& operation = request.operation;
+    const u64 bytes = operation.count * size_of(operation.type);
+    // Both ends of a pair lane must plan alike.
+    const Collective kind = signature_of(operation, 0).collective;
+    const u64 key = bytes << 8 | static_cast<u64>(kind) << 1 | (request.tag ? 1 : 0);
+
+    const std::lock_guard lock(group_.plans_mutex);
+    auto found = group_.plans.find(key);
+    if (found == group_.plans.end()) {
+      if (group_.plans.size() == kCachedPlans) group_.plans.clear();
+      const PlanRequest wanted{kind,
+                               bytes,
+                               request.lane->shape,
+                               group_.rates,
+                               rank_.settings.algorithm,
+                               rank_.settings.reproducible};
+      found = group_.plans.emplace(key, choose_plan(wanted)).first;
+    }
+    operation.algorithm = found->second.algorithm;
+    operation.tickets = found->second.tickets;
+    operation.large = found->second.large;
+  }
+
+  Rank& rank_;
+  GroupState& group_;
+  const Call& call_;
+};
+
+}  // namespace
+
+Request make_request(Rank& rank, GroupState& group, const Call& call) {
+  return CallChecker(rank, group, call).check();
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "host_api/group_state.hpp"
+#include "host_api/rank.hpp"
+#include "unjam/call.hpp"
+
+namespace unjam::core {
+
+// A call that has been checked and planned. Making one changes nothing.
+struct Request {
+  GroupState* group;
+  HostLane* lane;
+  Operation operation;
+  Footprint footprint;
+  std::vector<PeerSplit> splits;
+  std::optional<u64> tag;
+  int priority;
+  Nanoseconds timeout;
+};
+
+// Throws kInvalidArgument.
+Request make_request(Rank& rank, GroupState& group, const Call& call);
+
+}  // namespace unjam::core

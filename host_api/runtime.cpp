@@ -1,0 +1,257 @@
+#include "host_api/runtime.hpp"
+
+#include <numeric>
+
+#include "base/fail.hpp"
+#include "host_api/group_builder.hpp"
+#include "transport/cuda_driver.hpp"
+
+namespace unjam::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The exchanges and the group that come before any of the user's.
+enum : u64 { kCardsKey = 1, kReachKey, kHeapsKey, kUploadsKey };
+
+// What each rank tells the others as it joins.
+struct Card {
+  DeviceId device;
+  u8 is_gpu;
+  u8 algorithm;
+  u8 reproducible;
+  u8 host_links;
+  u32 size;
+  u64 nonce;
+};
+
+std::unique_ptr<Device> open_device(DeviceKind kind, std::optional<int> gpu) {
+  if (kind > DeviceKind::kCuda) {
+    fail(Code::kInvalidArgument, "{} is no kind of device", static_cast<int>(kind));
+  }
+  const int gpus = kind == DeviceKind::kCpu ? 0 : count_gpus();
+  if (gpus == 0 && kind != DeviceKind::kCuda) return make_cpu_device();
+  if (gpus == 0) {
+    fail(Code::kInvalidArgument, "CUDA was asked for, but there is no GPU with a CUDA 13 driver");
+  }
+  int ordinal = gpu.value_or(0);
+  if (!gpu) check_cuda(cudaGetDevice(&ordinal), "find the current GPU");
+  if (ordinal < 0 || ordinal >= gpus) {
+    fail(Code::kInvalidArgument, "cuda_device is {}, but the GPUs are 0 to {}", ordinal, gpus - 1);
+  }
+  return make_cuda_device(ordinal);
+}
+
+// Closed contexts that a queued kernel or a live graph may still use. Never destroyed: at exit,
+// CUDA may be gone already.
+struct Undrained {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<Runtime>> runtimes;
+};
+
+Undrained& undrained() {
+  static auto* list = new Undrained;
+  return *list;
+}
+
+}  // namespace
+
+Runtime::Runtime(const UniqueId& id, int own_rank, int size, const Settings& settings,
+                 std::unique_ptr<Device> device)
+    : rank(id, own_rank, size, settings, std::move(device)),
+      groups(rank),
+      launcher(*rank.device, rank.daemon.view(),
+               {[this] {
+                  rank.heaps.map_delivered();
+                  const std::lock_guard lock(rank.mutex);
+                  jobs.reap();
+                },
+                [this](const Error& error) {
+                  const Status status(error.code(),
+                                      fmt::format("rank {} {}", rank.rank, error.what()));
+                  const std::lock_guard lock(rank.mutex);
+                  submitter.refuse_calls(status);
+                  groups.fail_where([](const GroupState&) { return true; }, status, Tell::kPeers);
+                  jobs.abandon(status);
+                }}),
+      jobs(rank, groups, launcher),
+      submitter(rank, groups, jobs, launcher),
+      monitor_(rank, groups, jobs, launcher) {}
+
+std::shared_ptr<Runtime> Runtime::join(const UniqueId& id, int rank, int size,
+                                       const Settings& settings, std::optional<int> gpu) {
+  if (size < 1 || size > static_cast<int>(kMaxRanks)) {
+    fail(Code::kInvalidArgument, "the size is {}, but a job has 1 to {} ranks", size, kMaxRanks);
+  }
+  if (rank < 0 || rank >= size) {
+    fail(Code::kInvalidArgument, "the rank is {}, but must be from 0 to {}", rank, size - 1);
+  }
+  auto runtime =
+      std::make_shared<Runtime>(id, rank, size, settings, open_device(settings.device, gpu));
+  try {
+    runtime->monitor_.start();
+    runtime->agree_with_peers();
+    runtime->launcher.start();
+  } catch (...) {
+    close(runtime);
+    throw;
+  }
+  return runtime;
+}
+
+void Runtime::agree_with_peers() {
+  std::vector<int> everyone(rank.size);
+  std::iota(everyone.begin(), everyone.end(), 0);
+  const Settings& settings = rank.settings;
+  Memory& memory = rank.device->memory();
+  const Card own{memory.id(),
+                 rank.device->traits().ordinal >= 0,
+                 static_cast<u8>(settings.algorithm ? 1 + static_cast<u8>(*settings.algorithm) : 0),
+                 settings.reproducible,
+                 settings.host_links,
+                 static_cast<u32>(rank.size),
+                 std::bit_cast<std::array<u64, 16>>(UniqueId::generate().value())[0]};
+  const std::vector<Card> cards = rank.exchange.gather(kCardsKey, everyone, own, "join");
+
+  u64 reached = 0;
+  for (int peer = 0; peer < rank.size; ++peer) {
+    const Card& card = cards[peer];
+    const char* differs = card.size != own.size                   ? "the job's size"
+                          : card.is_gpu != own.is_gpu             ? "their back end (UNJAM_DEVICE)"
+                          : card.algorithm != own.algorithm       ? "UNJAM_ALGO"
+                          : card.reproducible != own.reproducible ? "UNJAM_REPRODUCIBLE"
+                          : card.host_links != own.host_links     ? "UNJAM_LINK"
+                                                                  : nullptr;
+    if (differs != nullptr) {
+      fail(Code::kInvalidSetting, "rank {} and rank {} differ in {}", rank.rank, peer, differs);
+    }
+    if (memory.reaches(card.device) && (!settings.host_links || peer == rank.rank)) {
+      reached |= only(peer);
+    }
+  }
+  rank.device_peers = rank.exchange.gather(kReachKey, everyone, reached, "join");
+  for (int a = 0; a < rank.size; ++a) {
+    for (int b = 0; b < rank.size; ++b) {
+      if (!contains(rank.device_peers[b], a)) rank.device_peers[a] &= ~only(b);
+    }
+  }
+
+  // This makes the heap's first segment. Peers map it before the first group exists.
+  rank.heaps.open(cards[0].nonce, rank.device_peers[rank.rank]);
+  {
+    const std::lock_guard lock(rank.mutex);
+    uploads_ = &groups.add(kUploadsKey, {rank.rank});
+    uploads_->internal = true;
+  }
+  build_group(*this, *uploads_, nullptr);
+  rank.exchange.gather(kHeapsKey, everyone, u8{}, "join");
+  rank.heaps.map_delivered();
+}
+
+u64 Runtime::next_key(std::span<const int> members) {
+  u64 hash = 0;
+  for (const int member : members) hash = mix(hash, member);
+  const std::lock_guard lock(rank.mutex);
+  return mix(hash, groups_made_[hash]++);
+}
+
+GroupState& Runtime::make_group(u64 key, std::vector<int> members) {
+  GroupState* group = nullptr;
+  try {
+    {
+      const std::lock_guard lock(rank.mutex);
+      submitter.refusal().check();
+      groups.free_released();
+      group = &groups.add(key, members);
+    }
+    build_group(*this, *group, uploads_);
+    return *group;
+  } catch (const Error& error) {
+    rank.exchange.withdraw(key, members, error);
+    if (group == nullptr) throw;
+    {
+      const std::lock_guard lock(rank.mutex);
+      groups.fail(*group, error.status(), Tell::kPeers);
+    }
+    drop_group(*group);
+    throw;
+  }
+}
+
+void Runtime::drop_group(GroupState& group) {
+  const std::lock_guard lock(rank.mutex);
+  group.has_handle = false;
+  groups.release_if_unused(group);
+}
+
+Counters Runtime::counters() {
+  const std::lock_guard lock(rank.mutex);
+  jobs.reap();
+  const Launcher::Statistics launches = launcher.statistics();
+  return {.calls_started = jobs.calls_started(),
+          .calls_finished = jobs.calls_finished(),
+          .daemon_launches = launches.launches + submitter.stream_launches(),
+          .stall_exits = launches.stall_exits,
+          .preemptions = rank.daemon.counter(Counter::kPreemptions),
+          .context_saves = rank.daemon.counter(Counter::kContextSaves),
+          .live_daemons = launches.running + jobs.on_streams(),
+          .wide_lanes = groups.wide_lanes(),
+          .device_bytes = rank.daemon.device_bytes() + rank.heaps.device_bytes()};
+}
+
+bool Runtime::wait_for_jobs(std::chrono::milliseconds limit) {
+  std::unique_lock lock(rank.mutex);
+  jobs.reap();
+  return jobs.finished().wait_for(lock, limit, [&] { return jobs.pending() == 0; });
+}
+
+bool Runtime::has_drained() {
+  const std::lock_guard lock(rank.mutex);
+  jobs.reap();
+  jobs.check_graphs();
+  return jobs.empty() && launcher.statistics().running == 0;
+}
+
+void Runtime::stop_everything(const Status& status) {
+  {
+    const std::lock_guard lock(rank.mutex);
+    submitter.refuse_calls(status);
+  }
+  rank.exchange.close();
+  wait_for_jobs(500ms);
+  {
+    // Peers hear only of groups with calls cut short: they may still be finishing on the others.
+    const std::lock_guard lock(rank.mutex);
+    jobs.fail_pending(status);
+    groups.fail_where([](const GroupState&) { return true; }, status, Tell::kNobody);
+  }
+  wait_for_jobs(300ms);
+  launcher.stop();
+  const auto deadline = Clock::now() + 100ms;
+  while (launcher.statistics().running != 0 && Clock::now() < deadline) {
+    std::this_thread::sleep_for(100us);
+  }
+  monitor_.stop();
+}
+
+void Runtime::close(const std::shared_ptr<Runtime>& runtime) {
+  Rank& rank = runtime->rank;
+  const Status status(Code::kAborted, fmt::format("rank {}'s context was destroyed", rank.rank));
+  runtime->stop_everything(status);
+  const bool drained = runtime->has_drained();
+  for (int peer = 0; peer < rank.size; ++peer) {
+    rank.mesh.send(peer, {Topic::kGoodbye, drained ? Code::kOk : Code::kAborted});
+  }
+  rank.mesh.close();
+  {
+    const std::lock_guard lock(rank.mutex);
+    runtime->jobs.abandon(status);
+  }
+  runtime->jobs.callbacks().close();
+
+  const std::lock_guard lock(undrained().mutex);
+  std::erase_if(undrained().runtimes, [](const auto& closed) { return closed->has_drained(); });
+  if (!drained) undrained().runtimes.push_back(runtime);
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,48 @@
+#pragma once
+
+// All that stands behind a Context: its parts, how they join a job, and how they leave it.
+
+#include <map>
+
+#include "host_api/monitor.hpp"
+#include "host_api/submitter.hpp"
+
+namespace unjam::core {
+
+class Runtime {
+ public:
+  // Blocks until all ranks have joined. close() must come before the last reference goes.
+  static std::shared_ptr<Runtime> join(const UniqueId& id, int rank, int size,
+                                       const Settings& settings, std::optional<int> gpu);
+  static void close(const std::shared_ptr<Runtime>& runtime);
+
+  Runtime(const UniqueId& id, int own_rank, int size, const Settings& settings,
+          std::unique_ptr<Device> device);
+
+  // Returns a group whose handle the caller must drop. `key` is the same on all members, and new.
+  GroupState& make_group(u64 key, std::vector<int> members);
+  void drop_group(GroupState& group);
+  // The key of the next group with just these members.
+  u64 next_key(std::span<const int> members);
+
+  Counters counters();
+
+  Rank rank;
+  Groups groups;
+  Launcher launcher;
+  JobTable jobs;
+  Submitter submitter;
+
+ private:
+  void agree_with_peers();
+  void stop_everything(const Status& status);
+  bool has_drained();
+  bool wait_for_jobs(std::chrono::milliseconds limit);
+
+  Monitor monitor_;
+  GroupState* uploads_ =
+      nullptr;  // A group of one, through which the daemon writes its own memory.
+  std::map<u64, u64> groups_made_;
+};
+
+}  // namespace unjam::core

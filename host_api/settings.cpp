@@ -1,0 +1,127 @@
+#include "host_api/settings.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cstdlib>
+#include <vector>
+
+#include "base/fail.hpp"
+
+namespace unjam::core {
+namespace {
+
+template <class Number>
+bool parse_number(std::string_view text, Number& value) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size();
+}
+
+[[noreturn]] void refuse(std::string_view name, std::string_view text, std::string_view expected) {
+  fail(Code::kInvalidSetting, "{} is {:?}, but must be {}", name, text, expected);
+}
+
+// Looks settings up, and remembers which overrides it has not been asked for.
+class Source {
+ public:
+  explicit Source(const Options& options) : unread_(options.settings) {}
+
+  // An empty value counts as none, as it does for a shell's ${NAME:-default}.
+  std::optional<std::string> text(const char* name) {
+    const char* inherited = std::getenv(name);
+    std::string value = inherited != nullptr ? inherited : "";
+    if (auto node = unread_.extract(name)) value = node.mapped();
+    return value.empty() ? std::nullopt : std::optional(value);
+  }
+
+  template <class Value>
+  void choose(const char* name, Value& value,
+              std::initializer_list<std::pair<std::string_view, Value>> choices) {
+    const auto given = text(name);
+    if (!given) return;
+    std::string word = *given;
+    for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    std::vector<std::string_view> words;
+    for (const auto& choice : choices) {
+      if (choice.first == word) {
+        value = choice.second;
+        return;
+      }
+      words.push_back(choice.first);
+    }
+    refuse(name, *given, fmt::format("one of {}", fmt::join(words, ", ")));
+  }
+
+  void refuse_unknown() const {
+    if (unread_.empty()) return;
+    fail(Code::kInvalidSetting, "there is no setting {:?}", unread_.begin()->first);
+  }
+
+ private:
+  std::map<std::string, std::string> unread_;
+};
+
+Nanoseconds parse_seconds(std::string_view name, std::string_view text) {
+  double seconds = 0;
+  if (!parse_number(text, seconds) || !(seconds >= 1e-3 && seconds <= 1e9)) {
+    refuse(name, text, "a number of seconds from 0.001 to 1e9");
+  }
+  return std::chrono::duration_cast<Nanoseconds>(std::chrono::duration<double>(seconds));
+}
+
+}  // namespace
+
+u32 parse_whole(std::string_view name, std::string_view text, u32 lowest, u32 highest) {
+  u32 value = 0;
+  if (!parse_number(text, value) || value < lowest || value > highest) {
+    refuse(name, text, fmt::format("a whole number from {} to {}", lowest, highest));
+  }
+  return value;
+}
+
+Settings read_settings(const Options& options) {
+  Settings settings;
+  Source source(options);
+  source.choose(
+      "UNJAM_DEVICE", settings.device,
+      {{"auto", DeviceKind::kAuto}, {"cpu", DeviceKind::kCpu}, {"cuda", DeviceKind::kCuda}});
+  source.choose("UNJAM_ALGO", settings.algorithm,
+                {{"auto", std::nullopt},
+                 {"ring", Algorithm::kRing},
+                 {"tree", Algorithm::kTree},
+                 {"one_shot", Algorithm::kOneShot},
+                 {"two_shot", Algorithm::kTwoShot}});
+  source.choose("UNJAM_REPRODUCIBLE", settings.reproducible, {{"0", false}, {"1", true}});
+  source.choose("UNJAM_LINK", settings.host_links, {{"auto", false}, {"host", true}});
+  source.choose("UNJAM_POLICY", settings.policy,
+                {{"sticky", Policy::kSticky},
+                 {"round_robin", Policy::kRoundRobin},
+                 {"no_preemption", Policy::kNoPreemption},
+                 {"every_step", Policy::kEveryStep}});
+  if (const auto text = source.text("UNJAM_MAX_BLOCKS")) {
+    settings.max_blocks = parse_whole("UNJAM_MAX_BLOCKS", *text, 1, 64);
+  }
+  if (const auto text = source.text("UNJAM_MAX_PENDING")) {
+    settings.max_pending = parse_whole("UNJAM_MAX_PENDING", *text, 1, 1U << 20);
+  }
+  if (const auto text = source.text("UNJAM_TIMEOUT_S")) {
+    settings.timeout = parse_seconds("UNJAM_TIMEOUT_S", *text);
+  }
+  if (const auto text = source.text("UNJAM_ID")) {
+    Result<UniqueId> id = UniqueId::parse(*text);
+    if (!id.ok()) refuse("UNJAM_ID", *text, "the text of a UniqueId");
+    settings.id = id.value();
+  }
+  source.refuse_unknown();
+
+  if (settings.reproducible && settings.algorithm && relays(*settings.algorithm)) {
+    fail(Code::kInvalidSetting,
+         "UNJAM_REPRODUCIBLE=1 cannot go with UNJAM_ALGO=ring or tree, which round between hops");
+  }
+  if (options.device != DeviceKind::kAuto) settings.device = options.device;
+  return settings;
+}
+
+}  // namespace unjam::core

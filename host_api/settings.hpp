@@ -1,0 +1,41 @@
+#pragma once
+
+// The UNJAM_* settings, and the variables that launchers set.
+
+#include <optional>
+
+#include "base/clock.hpp"
+#include "scheduler/policy.hpp"
+#include "unjam/context.hpp"
+
+namespace unjam::core {
+
+struct Settings {
+  DeviceKind device = DeviceKind::kAuto;
+  std::optional<Algorithm> algorithm;
+  bool reproducible = false;
+  bool host_links = false;
+  Policy policy = Policy::kSticky;
+  std::optional<u32> max_blocks;
+  u32 max_pending = 32768;
+  Nanoseconds timeout = std::chrono::seconds(600);
+  std::optional<UniqueId> id;
+};
+
+// From options.settings first, then the environment. Throws kInvalidSetting.
+Settings read_settings(const Options& options);
+
+// This process's place in a job that a launcher started.
+struct Launch {
+  UniqueId id;
+  int rank;
+  int size;
+  int local_rank;
+};
+
+Launch read_launch(const Settings& settings);
+
+// The whole number that the setting `name` spells as `text`.
+u32 parse_whole(std::string_view name, std::string_view text, u32 lowest, u32 highest);
+
+}  // namespace unjam::core

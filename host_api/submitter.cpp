@@ -1,0 +1,245 @@
+#include "host_api/submitter.hpp"
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "daemon_kernel/jobs.hpp"
+
+namespace unjam::core {
+
+// One job on its way to the daemon. Whatever can be refused is refused before a lane is touched.
+struct Submitter::Handover {
+  std::span<const Request> requests;
+  std::optional<Stream> stream;
+  bool async;
+  u64 capture;
+
+  u64 tickets = 0;
+  Nanoseconds timeout = Nanoseconds::max();
+  Arena::Block host_memory = {};  // A batch's calls, then any splits.
+  Arena::Block device_memory = {};
+  PeerSplit* next_split = nullptr;
+  GraphEnd graph_end = {};
+  std::shared_ptr<Outcome> outcome = {};
+  std::vector<HostLane*> chained = {};
+  Instance instance = {};
+
+  u64 call_bytes() const { return requests.size() > 1 ? requests.size() * sizeof(CallSpec) : 0; }
+};
+
+namespace {
+
+template <class T>
+void keep_distinct(std::vector<T>& values) {
+  std::sort(values.begin(), values.end());
+  values.erase(std::unique(values.begin(), values.end()), values.end());
+}
+
+}  // namespace
+
+std::shared_ptr<Outcome> Submitter::start(std::span<const Request> requests,
+                                          std::optional<Stream> stream) {
+  Handover handover{requests, stream, true, stream ? capture_of(*stream) : 0};
+  handover.outcome = std::make_shared<Outcome>();
+  prepare(handover);
+  enter(handover);
+  if (handover.stream) launch(handover);
+  // Where launches block, the caller would sit out the whole instance.
+  if (handover.capture == 0 && rank_.device->traits().waiting != Waiting::kOnHostOnly) {
+    launcher_.pump();
+  }
+  return std::move(handover.outcome);
+}
+
+Status Submitter::run(std::span<const Request> requests, Stream stream) {
+  Handover handover{requests, stream, false, capture_of(stream)};
+  const Waiting waiting = rank_.device->traits().waiting;
+  if (waiting == Waiting::kOnHostOnly && handover.capture == 0)
+    return wait(*start(requests, stream));
+  if (waiting == Waiting::kInline) handover.outcome = std::make_shared<Outcome>();
+  prepare(handover);
+  enter(handover);
+  launch(handover);
+  if (!handover.outcome) return {};
+  wait_until(*handover.outcome, Clock::time_point::max());
+  return handover.outcome->status;
+}
+
+void Submitter::refuse_calls(const Status& status) {
+  if (refusal_.ok()) refusal_ = status;
+}
+
+u64 Submitter::capture_of(Stream stream) {
+  Graphs* graphs = rank_.device->graphs();
+  return graphs != nullptr ? graphs->capture_of(stream) : 0;
+}
+
+u32 Submitter::blocks_for(u64 tickets) const {
+  return low_half(least<u64>(tickets, rank_.daemon.view().max_blocks));
+}
+
+// Everything that may call CUDA, and so must happen outside the mutex.
+void Submitter::prepare(Handover& handover) {
+  u64 splits = 0;
+  for (const Request& request : handover.requests) {
+    handover.tickets += request.operation.tickets;
+    handover.timeout = least(handover.timeout, request.timeout);
+    splits += request.splits.size();
+    if (request.operation.large) groups_.widen(*request.group, *request.lane);
+  }
+  if (const u64 bytes = handover.call_bytes() + splits * sizeof(PeerSplit); bytes != 0) {
+    handover.host_memory = rank_.pinned.allocate(bytes);
+    handover.next_split =
+        reinterpret_cast<PeerSplit*>(handover.host_memory.get() + handover.call_bytes());
+  }
+  if (handover.requests.size() > 1) {
+    handover.device_memory =
+        rank_.heaps.allocate(Where::kDevice, handover.requests.size() * sizeof(Task));
+  }
+  if (handover.capture == 0) return;
+  handover.graph_end = rank_.device->graphs()->watch_capture(*handover.stream);
+  if (handover.outcome) handover.outcome->start = rank_.device->graphs()->make_chain(false);
+}
+
+// Gives the calls their places, and writes them where the desk will look.
+void Submitter::enter(Handover& handover) {
+  const std::lock_guard lock(rank_.mutex);
+  refusal_.check();
+  for (const Request& request : handover.requests) request.group->status.check();
+  JobRecord* record = jobs_.reserve(!handover.requests.front().group->internal);
+  if (record == nullptr) {
+    fail(Code::kQueueFull,
+         "rank {}'s queue is full: {} calls or batches are pending, which is UNJAM_MAX_PENDING",
+         rank_.rank, rank_.settings.max_pending);
+  }
+
+  const RankView& view = rank_.daemon.view();
+  JobRef& job = record->job;
+  Submission& submission = view.submissions[job.slot];
+  submission.count = handover.requests.size();
+  if (submission.count == 1) {
+    submission.calls = nullptr;
+    submission.tasks = rank_.daemon.task_of(job.slot);
+  } else {
+    submission.calls = reinterpret_cast<CallSpec*>(handover.host_memory.get());
+    submission.tasks = reinterpret_cast<Task*>(handover.device_memory.get());
+  }
+  CallSpec* calls = submission.count == 1 ? &submission.single : submission.calls;
+  for (u64 i = 0; i < submission.count; ++i)
+    calls[i] = number(handover, handover.requests[i], *record);
+  keep_distinct(handover.chained);
+  if (!handover.stream && !handover.chained.empty()) {
+    handover.stream = rank_.device->graphs()->spare_stream();
+  }
+
+  Instance& instance = handover.instance;
+  instance.blocks = handover.async ? 0 : blocks_for(handover.tickets);
+  job.total = tally_of(handover.tickets, instance.blocks);
+  job.async = handover.async;
+  job.posted = handover.async && handover.stream;
+  job.captured = handover.capture != 0;
+  job.direct = !handover.async && submission.count == 1 && calls[0].numbering == Numbering::kHost;
+  submission.job = instance.job = job;
+  if (job.direct) instance.call = calls[0];
+
+  fill_record(handover, *record);
+  record->first_call = calls[0].operation;
+  jobs_.commit(*record);
+  if (!handover.stream) rank_.daemon.submit(job.slot);
+}
+
+void Submitter::fill_record(Handover& handover, JobRecord& record) {
+  const Request& first = handover.requests.front();
+  record.calls = first.group->internal ? 0 : handover.requests.size();
+  keep_distinct(record.groups);
+  record.host_memory = std::move(handover.host_memory);
+  record.device_memory = std::move(handover.device_memory);
+  record.graph_end = std::move(handover.graph_end);
+  record.awaited = !handover.async;
+  record.timeout = handover.timeout;
+  record.first_tag = first.tag;
+  if (handover.capture == 0) record.deadline = deadline_in(handover.timeout);
+  if (!handover.outcome) return;
+  handover.outcome->job = record.job;
+  handover.outcome->timeout = handover.timeout;
+  handover.outcome->capture = handover.capture;
+  record.outcome = handover.outcome;
+}
+
+CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord& record) {
+  HostLane& lane = *request.lane;
+  CallSpec call{};
+  call.operation = request.operation;
+  call.lane = lane.device;
+  call.inbox = lane.inbox;
+  call.shape = lane.shape;
+  call.priority = static_cast<std::int8_t>(request.priority);
+  if (!request.splits.empty()) {
+    call.operation.splits = handover.next_split;
+    handover.next_split =
+        std::copy(request.splits.begin(), request.splits.end(), handover.next_split);
+  }
+  if (record.groups.empty() || record.groups.back() != request.group) {
+    record.groups.push_back(request.group);
+  }
+
+  if (request.tag) {
+    call.numbering = Numbering::kTag;
+    call.tag = *request.tag;
+    if (handover.capture != 0) return call;
+    call.id = ++last_call_id_;
+    const LastWithTag own{call.id, record.job.id, record.job.slot};
+    const auto [entry, is_first] = lane.pending_tags.try_emplace(call.tag, own);
+    const LastWithTag previous = std::exchange(entry->second, own);
+    // A repeated tag often comes with the same buffers, so it waits for all before it.
+    call.lead = is_first ? kNoLimit : 0;
+    if (previous.job_id != record.job.id) {
+      call.previous_id = previous.id;
+      call.previous_job_id = previous.job_id;
+      call.previous_job_slot = previous.job_slot;
+    }
+    record.tags.emplace_back(&lane, call.tag);
+  } else if (lane.in_graphs || handover.capture != 0) {
+    lane.in_graphs = true;
+    call.numbering = Numbering::kArrival;
+    call.place = lane.next;
+    handover.chained.push_back(&lane);
+  } else {
+    call.place = take_place(lane.next, call.operation);
+    call.lead = lane.hazards.add(request.footprint, call.place.ticket, lane.next.ticket);
+  }
+  return call;
+}
+
+void Submitter::launch(Handover& handover) {
+  Device& device = *rank_.device;
+  Instance& instance = handover.instance;
+  Stream stream = *handover.stream;
+  std::unique_lock chaining(chaining_, std::defer_lock);
+  bool launched = false;
+  try {
+    if (!handover.chained.empty()) chaining.lock();
+    for (HostLane* lane : handover.chained) {
+      if (!lane->chain) lane->chain = device.graphs()->make_chain(true);
+      lane->chain->follow(stream);
+    }
+    if (handover.async) {
+      device.post(rank_.daemon.view(), instance.job, stream);
+    } else {
+      instance.rank = rank_.daemon.view();
+      instance.role = Role::kRun;
+      instance.timeout_ns = handover.capture != 0 ? handover.timeout.count() : 0;
+      stream_launches_.fetch_add(1, std::memory_order_relaxed);
+      device.launch(instance, stream);
+    }
+    launched = true;
+    for (HostLane* lane : handover.chained) lane->chain->extend(stream);
+    if (handover.outcome && handover.outcome->start) handover.outcome->start->extend(stream);
+  } catch (const Error& error) {
+    const std::lock_guard lock(rank_.mutex);
+    if (!launched) jobs_.cancel(instance.job, error.status());
+    throw;
+  }
+}
+
+}  // namespace unjam::core

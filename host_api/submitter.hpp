@@ -1,0 +1,54 @@
+#pragma once
+
+// Hands jobs to the daemon, and waits for them. Any thread may call it, without Rank::mutex.
+
+#include <span>
+
+#include "host_api/job_table.hpp"
+#include "host_api/request.hpp"
+
+namespace unjam::core {
+
+class Submitter {
+ public:
+  Submitter(Rank& rank, Groups& groups, JobTable& jobs, Launcher& launcher)
+      : rank_(rank), groups_(groups), jobs_(jobs), launcher_(launcher) {}
+
+  // With a stream, the buffers are ready in its order; without, they are ready now.
+  std::shared_ptr<Outcome> start(std::span<const Request> requests, std::optional<Stream> stream);
+  Status run(std::span<const Request> requests, Stream stream);
+
+  bool test(const Outcome& outcome);
+  Status wait(const Outcome& outcome);
+  bool wait_until(const Outcome& outcome, Clock::time_point deadline);
+  Status stream_wait(const Outcome& outcome, Stream stream);
+
+  // Later calls fail with this. The caller holds Rank::mutex.
+  void refuse_calls(const Status& status);
+  const Status& refusal() const { return refusal_; }
+
+  u64 stream_launches() const { return stream_launches_.load(std::memory_order_relaxed); }
+
+ private:
+  struct Handover;
+
+  u64 capture_of(Stream stream);
+  void prepare(Handover& handover);
+  void enter(Handover& handover);
+  void fill_record(Handover& handover, JobRecord& record);
+  CallSpec number(Handover& handover, const Request& request, JobRecord& record);
+  void launch(Handover& handover);
+  bool launch_waiter(const Outcome& outcome, Stream stream, u64 capture);
+  u32 blocks_for(u64 tickets) const;
+
+  Rank& rank_;
+  Groups& groups_;
+  JobTable& jobs_;
+  Launcher& launcher_;
+  Status refusal_;
+  u64 last_call_id_ = 0;
+  std::mutex chaining_;                   // Keeps a chained launch and its two events together.
+  std::atomic<u64> stream_launches_ = 0;  // A statistic: it orders nothing.
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,51 @@
+#include <sys/random.h>
+
+#include <charconv>
+
+#include "base/fail.hpp"
+#include "host_api/guarded.hpp"
+#include "unjam/context.hpp"
+
+namespace unjam {
+namespace {
+
+// The rest of an id is zero, and left out of its text.
+constexpr std::size_t kRandomBytes = 16;
+
+}  // namespace
+
+Result<UniqueId> UniqueId::generate() {
+  return core::guarded<Result<UniqueId>>([] {
+    UniqueId id;
+    if (getrandom(id.bytes.data(), kRandomBytes, 0) != kRandomBytes) {
+      core::fail_system("get random bytes");
+    }
+    return id;
+  });
+}
+
+Result<UniqueId> UniqueId::parse(std::string_view text) {
+  UniqueId id;
+  bool valid =
+      text.size() % 2 == 0 && text.size() >= 2 * kRandomBytes && text.size() <= 2 * id.bytes.size();
+  for (std::size_t i = 0; valid && i < text.size() / 2; ++i) {
+    const char* digits = &text[2 * i];
+    std::uint8_t value = 0;
+    valid = std::from_chars(digits, digits + 2, value, 16).ptr == digits + 2;
+    id.bytes[i] = std::byte{value};
+  }
+  if (valid) return id;
+  return Status(Code::kInvalidArgument,
+                fmt::format("{:?} is not an id: that is {} hex digits", text, 2 * kRandomBytes));
+}
+
+std::string UniqueId::to_string() const {
+  std::size_t used = bytes.size();
+  while (used > kRandomBytes && bytes[used - 1] == std::byte{0}) --used;
+  std::string text;
+  for (std::size_t i = 0; i < used; ++i)
+    text += fmt::format("{:02x}", std::to_integer<int>(bytes[i]));
+  return text;
+}
+
+}  // namespace unjam

@@ -1,0 +1,100 @@
+// Submitter's ways of waiting for an async job.
+
+#include <thread>
+
+#include "base/fail.hpp"
+#include "daemon_kernel/jobs.hpp"
+#include "host_api/submitter.hpp"
+
+namespace unjam::core {
+namespace {
+
+// A waiting thread polls for this long, and then sleeps until the launcher's thread wakes it.
+constexpr std::chrono::microseconds kPollingTime{500};
+
+}  // namespace
+
+bool Submitter::test(const Outcome& outcome) {
+  if (!outcome.is_done() && rank_.daemon.has_completion()) {
+    const std::lock_guard lock(rank_.mutex);
+    jobs_.reap();
+  }
+  return outcome.is_done();
+}
+
+Status Submitter::wait(const Outcome& outcome) {
+  const Waiting waiting = rank_.device->traits().waiting;
+  if (waiting == Waiting::kInline && !test(outcome)) launch_waiter(outcome, nullptr, 0);
+  // Launching here spares a stream's job the wait for the launcher's next look.
+  const auto stop_polling = Clock::now() + kPollingTime;
+  while (waiting == Waiting::kOnStream && !test(outcome) && Clock::now() < stop_polling) {
+    launcher_.pump();
+  }
+  wait_until(outcome, Clock::time_point::max());
+  return outcome.status;
+}
+
+bool Submitter::wait_until(const Outcome& outcome, Clock::time_point deadline) {
+  const auto stop_polling = least(deadline, Clock::now() + kPollingTime);
+  while (!test(outcome) && Clock::now() < stop_polling) std::this_thread::yield();
+  if (outcome.is_done()) return true;
+  std::unique_lock lock(rank_.mutex);
+  return jobs_.finished().wait_until(lock, least(deadline, deadline_in(Nanoseconds::max())),
+                                     [&] { return outcome.is_done(); });
+}
+
+Status Submitter::stream_wait(const Outcome& outcome, Stream stream) {
+  if (outcome.capture != 0) {
+    const u64 before = capture_of(stream);
+    if (before == 0 || before == outcome.capture) {
+      const std::lock_guard lock(chaining_);
+      outcome.start->follow(stream);  // This draws an idle stream into the capture.
+    }
+    if (capture_of(stream) != outcome.capture) {
+      fail(Code::kInvalidArgument,
+           "work started in a graph capture must be waited for in that one");
+    }
+  } else if (test(outcome)) {
+    return outcome.status;
+  }
+  const u64 capture = capture_of(stream);
+  const bool on_stream = rank_.device->traits().waiting == Waiting::kOnStream || capture != 0;
+  if (on_stream && launch_waiter(outcome, stream, capture)) return {};
+  if (outcome.capture != 0) fail(Code::kQueueFull, "rank {}'s queue is full", rank_.rank);
+  return wait(outcome);
+}
+
+// Whoever waits, works: the wait is an instance of the daemon. Returns false if there is no room.
+bool Submitter::launch_waiter(const Outcome& outcome, Stream stream, u64 capture) {
+  Instance instance{};
+  instance.rank = rank_.daemon.view();
+  instance.role = Role::kWait;
+  instance.blocks = blocks_for(low_half(outcome.job.total));
+  instance.timeout_ns = outcome.capture != 0 ? outcome.timeout.count() : 0;
+  instance.awaited = outcome.job;
+  GraphEnd graph_end = capture != 0 ? rank_.device->graphs()->watch_capture(stream) : nullptr;
+  {
+    const std::lock_guard lock(rank_.mutex);
+    if (outcome.capture != 0) refusal_.check();
+    JobRecord* record = refusal_.ok() ? jobs_.reserve(false) : nullptr;
+    if (record == nullptr) return false;
+    record->job.total = tally_of(0, instance.blocks);
+    record->job.captured = capture != 0;
+    record->graph_end = std::move(graph_end);
+    record->awaited = true;
+    instance.job = record->job;
+    jobs_.commit(*record);
+    if (JobRecord* awaited = jobs_.find(outcome.job)) awaited->awaited = true;
+  }
+  try {
+    stream_launches_.fetch_add(1, std::memory_order_relaxed);
+    rank_.device->launch(instance, stream);
+  } catch (const Error& error) {
+    const std::lock_guard lock(rank_.mutex);
+    jobs_.cancel(instance.job, error.status());
+    throw;
+  }
+  return true;
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,71 @@
+#include "host_api/wording.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <array>
+
+namespace unjam::core {
+namespace {
+
+template <class Enum, std::size_t kCount>
+std::string_view pick(Enum value, const std::array<const char*, kCount>& names) {
+  const auto index = static_cast<std::size_t>(value);
+  return index < kCount ? names[index] : "unknown";
+}
+
+}  // namespace
+
+std::string_view name_of(Collective collective) {
+  return pick(collective, std::array{"all_reduce", "reduce", "broadcast", "all_gather",
+                                     "reduce_scatter", "gather", "scatter", "all_to_all",
+                                     "uneven all_to_all", "send", "receive", "barrier"});
+}
+
+std::string_view name_of(DataType type) {
+  return pick(type, std::array{"int8", "uint8", "int16", "uint16", "int32", "uint32", "int64",
+                               "uint64", "bool", "float8_e4m3", "float8_e5m2", "float16",
+                               "bfloat16", "float32", "float64"});
+}
+
+std::string_view name_of(ReduceOp op) {
+  return pick(op, std::array{"sum", "product", "min", "max", "average", "scaled_sum", "logical_and",
+                             "logical_or", "bitwise_and", "bitwise_or", "bitwise_xor"});
+}
+
+std::string describe_group(std::span<const int> ranks) {
+  return fmt::format("group [{}]", fmt::join(ranks, ", "));
+}
+
+std::string describe_call(const Operation& operation, std::optional<u64> tag) {
+  std::string text(name_of(operation.collective));
+  if (operation.collective != Collective::kBarrier && operation.splits == nullptr) {
+    text += fmt::format(" of {} {}", operation.count, name_of(operation.type));
+  }
+  return tag ? fmt::format("{} with tag {}", text, *tag) : text;
+}
+
+std::string describe_mismatch(const Mismatch& mismatch, int own, int peer,
+                              std::span<const int> group) {
+  if (!mismatch.known) {
+    return fmt::format("mismatch on {}: rank {} and rank {} made different calls earlier on",
+                       describe_group(group), own, peer);
+  }
+  const Signature& a = mismatch.mine;
+  const Signature& b = mismatch.theirs;
+  const auto differ = [&](std::string_view field, const auto& mine, const auto& theirs) {
+    return fmt::format("mismatch in {} #{} on {}: the {} is {} on rank {}, but {} on rank {}",
+                       name_of(a.collective), a.ordinal, describe_group(group), field, mine, own,
+                       theirs, peer);
+  };
+  if (a.collective != b.collective)
+    return differ("kind", name_of(a.collective), name_of(b.collective));
+  if (a.type != b.type) return differ("type", name_of(a.type), name_of(b.type));
+  if (a.op != b.op) return differ("reduction", name_of(a.op), name_of(b.op));
+  if (a.root != b.root) return differ("root", int{a.root}, int{b.root});
+  if (a.collective != Collective::kAllToAllUneven) return differ("count", a.count, b.count);
+  return differ(fmt::format("count of the split from rank {} to rank {}", peer, own),
+                a.count / size_of(a.type), b.count / size_of(b.type));
+}
+
+}  // namespace unjam::core
