@@ -1,0 +1,146 @@
+// The `unjam` command: reads the command line and starts the ranks.
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <limits>
+
+#include "host_api/command/bench.hpp"
+#include "host_api/command/cli.hpp"
+#include "host_api/command/demo.hpp"
+#include "host_api/command/names.hpp"
+
+namespace unjam::command {
+namespace {
+
+constexpr int kCallsMax = 1'000'000;
+
+constexpr auto kDeviceNames = std::to_array<Named<DeviceKind>>(
+    {{"auto", DeviceKind::kAuto}, {"cpu", DeviceKind::kCpu}, {"cuda", DeviceKind::kCuda}});
+
+struct Where {
+  DeviceKind device = DeviceKind::kAuto;
+  bool threads = false;
+};
+
+template <class Names, class Value>
+CLI::Option* add_choice(CLI::App& app, const std::string& option, const Names& names, Value& value,
+                        const std::string& help) {
+  std::string list;
+  for (const auto& entry : names) list += fmt::format("{}{}", list.empty() ? "" : ", ", entry.name);
+  const auto choose = [&names, &value, option, list](const std::string& text) {
+    for (const auto& entry : names) {
+      if (entry.name != text) continue;
+      value = entry.value;
+      return;
+    }
+    throw CLI::ValidationError(option, fmt::format("'{}' is not one of {}", text, list));
+  };
+  return app.add_option_function<std::string>(option, choose, fmt::format("{}: {}", help, list))
+      ->type_name("NAME");
+}
+
+void add_size(CLI::App& app, const std::string& option, std::size_t& bytes,
+              const std::string& help) {
+  app.add_option(option, bytes, fmt::format("{} (default {})", help, format_size(bytes)))
+      ->transform(size_in_bytes())
+      ->type_name("SIZE");
+}
+
+void add_where(CLI::App& app, Where& where) {
+  add_choice(app, "--device", kDeviceNames, where.device, "The back end");
+  app.add_flag("--threads", where.threads, "Make the ranks threads, even where processes would do");
+}
+
+// Checks what depends on several options. A bound that was left out gives way to the other.
+void settle(const CLI::App& app, BenchOptions& options) {
+  const Shape& shape = options.shape;
+  const std::string_view collective = name_in(kCollectiveNames, shape.collective);
+  if (app.count("--max-bytes") == 0) {
+    options.max_bytes = std::max(options.min_bytes, options.max_bytes);
+  } else if (app.count("--min-bytes") == 0) {
+    options.min_bytes = std::min(options.min_bytes, options.max_bytes);
+  }
+  if (options.min_bytes > options.max_bytes) {
+    throw CLI::ValidationError("--min-bytes", "must not be above --max-bytes");
+  }
+  if (shape.op != ReduceOp::kSum && !shape.reduces()) {
+    throw CLI::ValidationError("--op", fmt::format("{} does not reduce", collective));
+  }
+  if (!can_reduce(shape.type, shape.op)) {
+    throw CLI::ValidationError("--op",
+                               fmt::format("{} does not apply to {}", name_in(kOpNames, shape.op),
+                                           name_in(kTypeNames, shape.type)));
+  }
+  if (shape.root != 0 && !shape.has_root()) {
+    throw CLI::ValidationError("--root", fmt::format("{} has no root", collective));
+  }
+  if (shape.root >= shape.ranks) throw CLI::ValidationError("--root", "must be below --ranks");
+}
+
+void add_bench_options(CLI::App& app, BenchOptions& options) {
+  Shape& shape = options.shape;
+  add_choice(app, "collective", kCollectiveNames, shape.collective, "What to time")->required();
+  add_number(app, "--ranks", shape.ranks, 1, kRanksMax, "The number of ranks");
+  add_size(app, "--min-bytes", options.min_bytes, "The first size, such as 512, 64K or 1G");
+  add_size(app, "--max-bytes", options.max_bytes, "No size is larger");
+  add_number(app, "--factor", options.factor, 2, 1 << 20, "From one size to the next");
+  add_choice(app, "--type", kTypeNames, shape.type, "The type (default float32)");
+  add_choice(app, "--op", kOpNames, shape.op, "The reduction (default sum)");
+  add_number(app, "--root", shape.root, 0, kRanksMax - 1, "The root, where there is one");
+  add_number(app, "--iterations", options.iterations, 1, kCallsMax, "Timed calls for each size");
+  add_number(app, "--warmup", options.warmup, 0, kCallsMax, "Calls before those");
+  app.add_flag("--async", options.async,
+               "Start calls and wait for them, in place of queueing them");
+  app.add_flag("--json", options.json, "Print a JSON list, and nothing else, on standard output");
+  app.callback([&app, &options] { settle(app, options); });
+}
+
+void add_demo_options(CLI::App& app, DemoOptions& options) {
+  add_number(app, "--steps", options.steps, 1, kCallsMax, "Training steps to replay");
+  add_number(app, "--seed", options.seed, 0, std::numeric_limits<std::uint32_t>::max(),
+             "Picks the orders and the values");
+}
+
+int run_command(const Launcher& launcher) {
+  CLI::App app("Unjam: GPU collectives that ranks may start in any order.", "unjam");
+  app.set_version_flag("--version", fmt::format("unjam {}", version()));
+  app.require_subcommand(0, 1);
+  Where where;
+
+  DemoOptions demo_options;
+  CLI::App& demo = *app.add_subcommand(
+      "demo", "Replay training steps of GPT-2 small, in a different order on each rank");
+  add_demo_options(demo, demo_options);
+  add_where(demo, where);
+
+  BenchOptions bench_options;
+  CLI::App& bench = *app.add_subcommand("bench", "Time a collective and check its results");
+  add_bench_options(bench, bench_options);
+  add_where(bench, where);
+
+  if (const std::optional<int> status = parse_arguments(app, launcher)) return *status;
+  if (demo.parsed()) {
+    return launcher.run([&] { return choose_placement(kDemoRanks, where.device, where.threads); },
+                        [&](Rank& rank) { run_demo(rank, demo_options); });
+  }
+  if (bench.parsed()) {
+    const int ranks = bench_options.shape.ranks;
+    return launcher.run([&] { return choose_placement(ranks, where.device, where.threads); },
+                        [&](Rank& rank) { run_bench(rank, bench_options); });
+  }
+  fmt::print(stderr, "{}", app.help());
+  return kUsageStatus;
+}
+
+}  // namespace
+}  // namespace unjam::command
+
+int main(int argc, char** argv) {
+  try {
+    return unjam::command::run_command({argc, argv});
+  } catch (const std::exception& error) {
+    unjam::command::print_error(error.what());
+    return EXIT_FAILURE;
+  }
+}

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+
+#include "unjam/context.hpp"
+
+namespace unjam::command {
+
+inline constexpr int kRanksMax = 64;
+
+/// Where the ranks run. Plain data, because it is handed to other processes.
+struct Placement {
+  int ranks = 1;
+  int gpus = 0;  ///< Zero on the CPU back end. Rank r takes GPU r modulo this.
+  bool threads = false;
+  bool mps = false;
+
+  [[nodiscard]] int gpu_of(int rank) const { return rank % gpus; }
+  [[nodiscard]] int ranks_on_gpu_of(int rank) const {
+    return (ranks - gpu_of(rank) + gpus - 1) / gpus;
+  }
+};
+
+/// Ranks are processes, unless `threads` is asked for or they must share a GPU without MPS, where
+/// processes would take turns of milliseconds. Call it before anything else has used CUDA, and
+/// before there are other threads: it changes the environment.
+Placement choose_placement(int ranks, DeviceKind device, bool threads);
+
+/// "4 ranks as processes on 1 GPU (NVIDIA H100), shared through MPS"
+std::string describe(const Placement& placement);
+
+}  // namespace unjam::command

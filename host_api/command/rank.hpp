@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "host_api/command/board.hpp"
+#include "host_api/command/device.hpp"
+#include "host_api/command/team.hpp"
+#include "unjam/context.hpp"
+
+namespace unjam::command {
+
+/// What one rank of a job works with.
+class Rank {
+ public:
+  Rank(Board& board, int index);
+
+  [[nodiscard]] int index() const { return index_; }
+  /// The first rank does the printing.
+  [[nodiscard]] bool is_first() const { return index_ == 0; }
+  [[nodiscard]] const Placement& placement() const { return placement_; }
+  Team& team() { return team_; }
+  Device& device() { return *device_; }
+
+  /// Makes the context, together with the other ranks. Allocate buffers before it.
+  void join();
+  [[nodiscard]] const Context& context() const { return context_.value(); }
+
+  /// Drops the context. Only once all ranks have is it safe to destroy this object.
+  void leave() { context_.reset(); }
+
+ private:
+  int index_;
+  Placement placement_;
+  Team team_;
+  std::unique_ptr<Device> device_;
+  std::optional<Context> context_;
+};
+
+}  // namespace unjam::command
