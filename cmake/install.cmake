@@ -1,0 +1,18 @@
+# Installs the library, its headers, the command, and what find_package(unjam) reads.
+
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/unjam)
+
+install(TARGETS unjam EXPORT unjam INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS unjam_command)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/unjam TYPE INCLUDE)
+
+# The public headers need only the standard library, so there is no dependency for a config file to
+# find, and the exported target is all of it.
+install(EXPORT unjam NAMESPACE unjam:: FILE unjamConfig.cmake DESTINATION ${package_dir})
+
+# Before 1.0 a minor version may break the API.
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/unjamConfigVersion.cmake
+                                 COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/unjamConfigVersion.cmake DESTINATION ${package_dir})
