@@ -67,7 +67,8 @@ class Interpreter {
     for (u32 i = team_.rank(); i < moves; i += Team::kSize) space_.moves[i] = move_of(plan, i);
     team_.sync();
     for (u32 p = team_.rank(); p < members(); p += Team::kSize) {
-      u64 sources = only(work.end.shape.self);
+      // All members have a tagged call by now, so hearing from each of them costs a sender little.
+      u64 sources = shape().tagged ? all_of(members()) : only(shape().self);
       for (u32 i = 0; i < space_.move_count; ++i) sources |= space_.moves[i].from;
       space_.is_source[p] = contains(sources, p) ? 1 : 0;
     }

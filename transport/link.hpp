@@ -93,7 +93,10 @@ class Link {
   // Whether `peer` is done with the header that the one for `turn` replaces.
   UNJAM_PORTABLE Watch poll_header_room(u32 peer, u32 turn) {
     if (peer == shape_.self) return {};
-    return poll_narrow_progress(peer, [&](u64 seen) { return turn - high_half(seen) < kSlots; });
+    // Signed, since a peer that only sends can be turns ahead.
+    return poll_narrow_progress(peer, [&](u64 seen) {
+      return static_cast<std::int32_t>(turn - high_half(seen)) < std::int32_t{kSlots};
+    });
   }
 
   UNJAM_PORTABLE void write_header(u32 peer, u32 turn, const HeaderWords& header) {
