@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <functional>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -31,18 +32,25 @@ void try_every_type_and_reduction(Rank& rank, Shape shape) {
   }
 }
 
-// All-reduces copies of one element, enough for the vector loop and its tail, and checks that they
-// come out alike.
-Bits all_reduce_element(Rank& rank, DataType type, ReduceOp op, Bits element) {
+// All-reduces copies of one element, enough for the vector loop and its tail, and returns the
+// distinct results. A ring or a tree may combine the ranks in another order for each part.
+std::set<Bits> all_reduce_copies(Rank& rank, DataType type, ReduceOp op, Bits element) {
   constexpr std::size_t kCopies = 67;
   Bytes bytes(kCopies * size_of(type));
   for (std::size_t i = 0; i < kCopies; ++i) store(type, element, &bytes[i * size_of(type)]);
   const Buffer x = rank.buffer_of(bytes);
   MUST(complete(rank.world(), all_reduce(x.data(), x.data(), kCopies, type, op)));
   bytes = x.read();
-  EXPECT_TRUE(std::equal(bytes.data() + size_of(type), bytes.data() + bytes.size(), bytes.data()))
-      << name_of(op) << " of " << name_of(type);
-  return load(type, bytes.data());
+  std::set<Bits> results;
+  for (std::size_t i = 0; i < kCopies; ++i) results.insert(load(type, &bytes[i * size_of(type)]));
+  return results;
+}
+
+// For inputs whose result does not depend on that order.
+Bits all_reduce_element(Rank& rank, DataType type, ReduceOp op, Bits element) {
+  const std::set<Bits> results = all_reduce_copies(rank, type, op, element);
+  EXPECT_EQ(results.size(), 1U) << name_of(op) << " of " << name_of(type);
+  return *results.begin();
 }
 
 double all_reduce_real(Rank& rank, DataType type, ReduceOp op, double value) {
@@ -169,10 +177,12 @@ TEST_P(Numbers, AnAverageNearTheLargestValueDoesNotOverflow) {
       for (const DataType type : kFloatingTypes) {
         for (const double factor : {1.0, -1.0, 0.5}) {
           const double value = factor * largest_finite(type);
-          const double average = all_reduce_real(rank, type, ReduceOp::kAverage, value);
           // Each hop may round. The cap keeps a saturated fp8 sum, divided late, from passing.
           const double slack = std::min(0.3, rank.size() * epsilon(type));
-          EXPECT_NEAR(average / value, 1, slack) << name_of(type) << " at " << value;
+          for (const Bits bits :
+               all_reduce_copies(rank, type, ReduceOp::kAverage, encode(type, value))) {
+            EXPECT_NEAR(decode(type, bits) / value, 1, slack) << name_of(type) << " at " << value;
+          }
         }
       }
     });

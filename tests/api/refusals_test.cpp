@@ -111,8 +111,8 @@ TEST_P(Refusals, MalformedSplits) {
     const std::vector<Split> other = {{0, 4}, {6, 4}};
     expect_refused(rank, all_to_all(x, too_few, y, good, kInt), "split");
     expect_refused(rank, all_to_all(x, good, y, {}, kInt), "split");
-    expect_refused(rank, all_to_all(x, good, y, wrapping, kInt), "split");
-    expect_refused(rank, all_to_all(x, good, x, other, kInt), "split");
+    expect_refused(rank, all_to_all(x, good, y, wrapping, kInt), "offset");
+    expect_refused(rank, all_to_all(x, good, x, other, kInt), "overlap");
   });
 }
 
