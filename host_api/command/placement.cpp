@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
 #include <optional>
 #include <stdexcept>
@@ -30,7 +31,8 @@ void set_variable(const char* name, const std::optional<std::string>& value) {
 // joined. It still gets to refuse a malformed value.
 DeviceKind apply_device_variable(DeviceKind device) {
   if (device != DeviceKind::kAuto) return device;
-  const std::optional<std::string> value = get_variable("UNJAM_DEVICE");
+  std::string value = get_variable("UNJAM_DEVICE").value_or("");
+  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   if (value == "cpu") return DeviceKind::kCpu;
   return value == "cuda" ? DeviceKind::kCuda : DeviceKind::kAuto;
 }
