@@ -1,0 +1,25 @@
+find_package(nlohmann_json REQUIRED)
+
+add_executable(unjam_command_tests bench_test.cpp demo_test.cpp failure_test.cpp harness_test.cpp
+                                   program.cpp)
+target_link_libraries(unjam_command_tests PRIVATE unjam_harness unjam_options GTest::gmock_main
+                                                  nlohmann_json::nlohmann_json)
+target_compile_definitions(unjam_command_tests
+                           PRIVATE UNJAM_COMMAND_PATH="$<TARGET_FILE:unjam_command>")
+target_compile_options(unjam_command_tests PRIVATE -O0)
+add_dependencies(unjam_command_tests unjam_command)
+
+function(add_command_test name backend filter)
+  add_test(NAME ${name}.${backend} COMMAND unjam_command_tests --gtest_filter=${filter})
+  set(labels ${backend} ${ARGN})
+  set_tests_properties(
+    ${name}.${backend} PROPERTIES LABELS "${labels}" RESOURCE_LOCK ${backend} TIMEOUT 300
+                                  SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests.*SKIPPED")
+endfunction()
+
+add_command_test(Command cpu Command*)
+foreach(backend cpu cuda)
+  add_command_test(CommandChecks ${backend} Checks.*/${backend})
+  add_command_test(CommandBench ${backend} Bench.*/${backend})
+  add_command_test(CommandDemo ${backend} Demo.*/${backend} slow)
+endforeach()
