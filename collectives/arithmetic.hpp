@@ -63,8 +63,12 @@ class Reduction {
   using Sum = std::conditional_t<kFloating, std::conditional_t<sizeof(T) == 8, double, float>,
                                  std::conditional_t<sizeof(T) == 8, u64, u32>>;
 
-  UNJAM_PORTABLE Reduction(const Step& step, const Transfer& transfer)
-      : step_(step), transfer_(transfer), fold_(fold_of(step.op, step.type)) {}
+  // The members in `partial` contribute partial results.
+  UNJAM_PORTABLE Reduction(const Recipe& recipe, u64 partial, Action action)
+      : recipe_(recipe),
+        partial_(partial),
+        action_(action),
+        fold_(fold_of(recipe.op, recipe.type)) {}
 
   UNJAM_PORTABLE static Sum widen(T value) { return static_cast<Sum>(value); }
 
@@ -102,29 +106,29 @@ class Reduction {
 
   // What a sum multiplies `member`'s value by.
   UNJAM_PORTABLE Sum weight(u32 member) const {
-    if (contains(transfer_.partial, member)) return 1;
-    if (step_.op != ReduceOp::kScaledSum) return step_.relayed ? shrink() : 1;
+    if (contains(partial_, member)) return 1;
+    if (recipe_.op != ReduceOp::kScaledSum) return recipe_.relayed ? shrink() : 1;
     if constexpr (kFloating) {
-      return static_cast<Sum>(cuda::std::bit_cast<double>(step_.scale[member]));
+      return static_cast<Sum>(cuda::std::bit_cast<double>(recipe_.scale[member]));
     } else {
-      return static_cast<Sum>(step_.scale[member]);
+      return static_cast<Sum>(recipe_.scale[member]);
     }
   }
 
   UNJAM_PORTABLE bool divides() const {
-    return step_.op == ReduceOp::kAverage && transfer_.action == Action::kFinish;
+    return recipe_.op == ReduceOp::kAverage && action_ == Action::kFinish;
   }
 
   // Needs divides().
   UNJAM_PORTABLE Sum average(Sum sum) const {
     if constexpr (kFloating) {
-      return sum / (static_cast<Sum>(step_.members) * (step_.relayed ? shrink() : 1));
+      return sum / (static_cast<Sum>(recipe_.members) * (recipe_.relayed ? shrink() : 1));
     } else {
-      return static_cast<Sum>(static_cast<T>(sum) / static_cast<T>(step_.members));
+      return static_cast<Sum>(static_cast<T>(sum) / static_cast<T>(recipe_.members));
     }
   }
 
-  // Whether an average's sum may have overflowed, so that only element() gets it right.
+  // Whether an average's sum may have overflowed, so that only elements() gets it right.
   UNJAM_PORTABLE bool needs_care(Sum sum) const {
     if constexpr (kFloating) {
       return !is_finite(sum);
@@ -141,12 +145,33 @@ class Reduction {
     return static_cast<T>(sum);
   }
 
-  // Reduces the element at byte `at` of the transfer, whatever its alignment.
-  UNJAM_PORTABLE T element(u64 at) const {
-    Sum sum = fold_element(at, 1);
-    if (!divides()) return narrow(sum);
-    if (step_.relayed || !needs_care(sum)) return narrow(average(sum));
-    return narrow(average(fold_element(at, shrink())) / shrink());
+  // Reduces a few elements. `load` returns a member's as an array.
+  template <class Load>
+  UNJAM_PORTABLE auto elements(u64 members, Load load) const {
+    decltype(load(0)) results;
+    const auto sums = fold_elements(members, load, 1);
+    bool careful = false;
+    UNJAM_UNROLL
+    for (u32 i = 0; i < results.size(); ++i) {
+      results[i] = narrow(divides() ? average(sums[i]) : sums[i]);
+      careful |= divides() && !recipe_.relayed && needs_care(sums[i]);
+    }
+    if (!careful) return results;
+    const auto shrunk = fold_elements(members, load, shrink());
+    UNJAM_UNROLL
+    for (u32 i = 0; i < results.size(); ++i) {
+      if (needs_care(sums[i])) results[i] = narrow(average(shrunk[i]) / shrink());
+    }
+    return results;
+  }
+
+  // Reduces the element at byte `at` of a transfer, whatever its alignment.
+  UNJAM_PORTABLE T element(const Step& step, const Transfer& transfer, u64 at) const {
+    return elements(step.contributors(transfer), [&](u32 member) {
+      std::array<T, 1> value;
+      memcpy(static_cast<void*>(&value), step.data_of(transfer, member) + at, sizeof(T));
+      return value;
+    })[0];
   }
 
  private:
@@ -166,23 +191,28 @@ class Reduction {
 
   // A power of two that keeps a floating average's sum in range, and costs no precision there.
   UNJAM_PORTABLE Sum shrink() const {
-    if (!kFloating || step_.op != ReduceOp::kAverage) return 1;
-    return Sum{1} / static_cast<Sum>(cuda::std::bit_ceil(u32{step_.members}));
+    if (!kFloating || recipe_.op != ReduceOp::kAverage) return 1;
+    return Sum{1} / static_cast<Sum>(cuda::std::bit_ceil(u32{recipe_.members}));
   }
 
-  UNJAM_PORTABLE Sum fold_element(u64 at, Sum factor) const {
-    Sum sum = identity();
-    for (u64 rest = step_.contributors(transfer_); rest != 0; rest = without_first(rest)) {
-      const u32 member = first_of(rest);
-      T value;
-      memcpy(static_cast<void*>(&value), step_.data_of(transfer_, member) + at, sizeof(T));
-      with_fold([&](auto fold) { sum = fold(sum, widen(value), weight(member) * factor); });
+  template <class Load>
+  UNJAM_PORTABLE auto fold_elements(u64 members, Load load, Sum factor) const {
+    std::array<Sum, sizeof(load(0)) / sizeof(T)> sums;
+    for (Sum& sum : sums) sum = identity();
+    for (; members != 0; members = without_first(members)) {
+      const auto values = load(first_of(members));
+      const Sum times = weight(first_of(members)) * factor;
+      with_fold([&](auto fold) {
+        UNJAM_UNROLL
+        for (u32 i = 0; i < sums.size(); ++i) sums[i] = fold(sums[i], widen(values[i]), times);
+      });
     }
-    return sum;
+    return sums;
   }
 
-  const Step& step_;
-  const Transfer& transfer_;
+  Recipe recipe_;
+  u64 partial_;
+  Action action_;
   Fold fold_;
 };
 

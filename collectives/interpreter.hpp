@@ -94,7 +94,7 @@ class Interpreter {
       if (progress != Progress::kMoved || negotiates) return progress;
     }
     if (!unfinished_) {
-      link_.end_turn(turn());
+      link_.report(turn() + 1);
       cursor_.step = 0;
       return Progress::kDone;
     }
@@ -151,13 +151,10 @@ class Interpreter {
     return {space_.transfers.data(),
             space_.link.source.data(),
             space_.link.target.data(),
-            space_.scale.data(),
             space_.move_count,
-            shape().members,
             shape().self,
-            operation.type,
-            operation.op,
-            relays(operation.algorithm)};
+            {operation.type, operation.op, shape().members, relays(operation.algorithm),
+             space_.scale.data()}};
   }
 
   UNJAM_PORTABLE bool uses_wide() const { return cursor_.wide && space_.work.operation.large; }

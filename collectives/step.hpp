@@ -20,17 +20,22 @@ struct Transfer {
   Action action;
 };
 
+// How a call's elements combine.
+struct Recipe {
+  DataType type;
+  ReduceOp op;
+  u8 members;
+  bool relayed;
+  const u64* scale;  // By member.
+};
+
 struct Step {
   const Transfer* transfers;
   const std::byte* const* source;  // By member.
   std::byte* const* target;
-  const u64* scale;
   u32 count;
-  u8 members;
-  u8 self;
-  DataType type;
-  ReduceOp op;
-  bool relayed;
+  u32 self;
+  Recipe recipe;
 
   // The members whose data a transfer reads, this one included.
   UNJAM_PORTABLE u64 contributors(const Transfer& transfer) const {

@@ -123,6 +123,8 @@ void Launcher::note_exits() {
 u32 Launcher::blocks_to_launch() {
   if (statistics_.running == kSeats) return 0;
   if (help_.changed()) return rank_.max_blocks;
+  // A caller's thread is known to be running the daemon. A stream may not have got there yet.
+  if (device_.traits().waiting == Waiting::kInline && jobs_ > ready_jobs_ + posted_jobs_) return 0;
   const bool fresh = (ready_jobs_ != 0 && submitted_) || (posted_jobs_ != 0 && doorbell_.changed());
   const u32 width = async_tickets_ >= kTicketsForFullWidth ? rank_.max_blocks : 1;
   if (statistics_.running != 0) {

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "collectives/express_plan.hpp"
 #include "scheduler/tag_matcher.hpp"
 #include "scheduler/task_queue.hpp"
 
@@ -146,7 +147,8 @@ struct Instance {
   u64 timeout_ns;  // In a graph, where the host cannot keep time; else 0.
   JobRef job;
   JobRef awaited;
-  CallSpec call;  // If job.direct.
+  CallSpec call;        // If job.direct.
+  ExpressPlan express;  // If it is also small, with a block for each ticket.
 
   UNJAM_PORTABLE const JobRef& goal() const { return role == Role::kWait ? awaited : job; }
 };

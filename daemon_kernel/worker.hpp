@@ -8,6 +8,7 @@
 
 #include "daemon_kernel/desk.hpp"
 #include "daemon_kernel/presence.hpp"
+#include "scheduler/express_runner.hpp"
 #include "scheduler/runner.hpp"
 
 namespace unjam::core {
@@ -196,5 +197,19 @@ class Worker {
   u32 next_direct_;
   bool direct_;
 };
+
+// The body of the daemon kernel.
+template <class Team>
+UNJAM_PORTABLE void run_daemon(Team& team, WorkerSpace& space, const Instance& instance,
+                               u32 block) {
+  const RankView& rank = instance.rank;
+  if (instance.express.valid &&
+      run_express(team, space.runner.interpreter, instance.call, instance.express, block,
+                  patience_ns(rank.policy, rank.timing, 0, true))) {
+    if (team.leads()) Jobs(rank).add(instance.job, tally_of(1, 1), false);
+    return;
+  }
+  Worker<Team>(team, space, instance, block).run();
+}
 
 }  // namespace unjam::core

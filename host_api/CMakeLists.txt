@@ -22,6 +22,7 @@ add_library(
 add_library(unjam::unjam ALIAS unjam)
 target_include_directories(unjam PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(unjam PUBLIC cxx_std_20)
 target_compile_definitions(unjam PRIVATE UNJAM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(unjam PRIVATE unjam_daemon)
 target_link_options(unjam PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

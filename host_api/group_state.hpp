@@ -22,6 +22,11 @@ struct LastWithTag {
   u32 job_slot;
 };
 
+struct CachedPlan {
+  PlanChoice choice;
+  ExpressPlan express;
+};
+
 struct HostLane {
   LaneShape shape{};
   int peer = -1;  // The other end of a pair lane, as a rank of the group.
@@ -30,8 +35,12 @@ struct HostLane {
   LaneBoard* board = nullptr;
 
   Place next{};
-  bool in_graphs = false;  // Once it has been captured, the desk numbers its calls.
+  bool in_graphs = false;  // Once it has been captured, the desk numbers its untagged calls.
   Hazards hazards;
+  u64 calls = 0;  // Outside graphs.
+  // Once a member has left the group, the calls that it made: no later one can find its match.
+  u64 call_limit = ~u64{0};
+  int limited_by = -1;
   std::unordered_map<u64, LastWithTag> pending_tags;
   std::atomic<bool> asked_for_staging = false;
   Arena::Block staging;
@@ -86,7 +95,7 @@ struct GroupState {
   u64 splits_made = 0;
 
   std::mutex plans_mutex;
-  std::unordered_map<u64, PlanChoice> plans;  // Under plans_mutex.
+  std::unordered_map<u64, std::shared_ptr<const CachedPlan>> plans;  // Under plans_mutex.
 };
 
 }  // namespace unjam::core

@@ -1,11 +1,28 @@
 #include "host_api/groups.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/fail.hpp"
 #include "host_api/wording.hpp"
 
 namespace unjam::core {
+namespace {
+
+using SharedLanes = std::array<u32, 6>;
+using CallCounts = std::array<u64, 6>;
+
+// The lanes that a rank shares with a member. With `mirrored` they line up with that member's list.
+SharedLanes lanes_shared_with(u32 member, bool mirrored) {
+  return {collective_lane_index(false),
+          collective_lane_index(true),
+          pair_lane_index(member, mirrored, false),
+          pair_lane_index(member, mirrored, true),
+          pair_lane_index(member, !mirrored, false),
+          pair_lane_index(member, !mirrored, true)};
+}
+
+}  // namespace
 
 GroupState& Groups::add(u64 key, std::vector<int> members) {
   const auto self = std::find(members.begin(), members.end(), rank_.rank) - members.begin();
@@ -16,6 +33,46 @@ GroupState& Groups::add(u64 key, std::vector<int> members) {
   }
   lanes_ += group->lanes.size();
   return *(groups_[key] = std::move(group));
+}
+
+void Groups::leave(GroupState& group) {
+  for (u32 member = 0; member < group.size(); ++member) {
+    const SharedLanes lanes = lanes_shared_with(member, false);
+    CallCounts counts{};
+    for (u32 i = 0; i < lanes.size(); ++i) {
+      const HostLane& lane = group.lanes[lanes[i]];
+      counts[i] = lane.in_graphs ? ~u64{0} : lane.calls;  // A graph may be replayed yet.
+    }
+    const std::string bytes(reinterpret_cast<const char*>(&counts), sizeof counts);
+    rank_.mesh.send(group.ranks[member], {Topic::kLastCalls, Code::kOk, group.key, 0, 0, bytes});
+  }
+}
+
+void Groups::leave_all() {
+  for (const auto& [key, group] : groups_) {
+    if (group->has_handle) leave(*group);
+  }
+}
+
+void Groups::note_leaving(GroupState& group, int peer, const std::string& counts) {
+  const auto member = std::find(group.ranks.begin(), group.ranks.end(), peer);
+  if (member == group.ranks.end() || counts.size() != sizeof(CallCounts)) return;
+  CallCounts made{};
+  std::memcpy(&made, counts.data(), sizeof made);
+  const SharedLanes lanes = lanes_shared_with(static_cast<u32>(member - group.ranks.begin()), true);
+  for (u32 i = 0; i < lanes.size(); ++i) {
+    HostLane& lane = group.lanes[lanes[i]];
+    if (made[i] < lane.call_limit) lane.call_limit = made[i], lane.limited_by = peer;
+    check_call_limit(group, lane);
+  }
+}
+
+void Groups::check_call_limit(GroupState& group, const HostLane& lane) {
+  if (lane.calls <= lane.call_limit) return;
+  fail(group,
+       {Code::kPeerLost, fmt::format("rank {} left {} without making a call that rank {} makes",
+                                     lane.limited_by, describe_group(group.ranks), rank_.rank)},
+       Tell::kPeers);
 }
 
 void Groups::release_if_unused(GroupState& group) {
@@ -117,9 +174,12 @@ void Groups::offer_staging() {
 void Groups::deliver(int peer, const Message& message) {
   if (message.topic == Topic::kLetGo) {
     released_by_[message.key] |= only(peer);
-  } else if (const auto found = groups_.find(message.key); found != groups_.end()) {
-    fail(*found->second, {message.code, message.text}, Tell::kNobody);
+    return;
   }
+  const auto found = groups_.find(message.key);
+  if (found == groups_.end()) return;
+  if (message.topic == Topic::kLastCalls) return note_leaving(*found->second, peer, message.text);
+  fail(*found->second, {message.code, message.text}, Tell::kNobody);
 }
 
 }  // namespace unjam::core

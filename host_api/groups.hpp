@@ -17,6 +17,11 @@ class Groups {
   explicit Groups(Rank& rank) : rank_(rank), alarm_(rank.daemon.view().board->alarm) {}
 
   GroupState& add(u64 key, std::vector<int> members);
+  // Tells the members that no more calls will come from here, so that they need not wait for any.
+  void leave(GroupState& group);
+  void leave_all();
+  // Fails the group if the lane has a call that a member left without making.
+  void check_call_limit(GroupState& group, const HostLane& lane);
   // After its handle or one of its jobs has gone.
   void release_if_unused(GroupState& group);
   // Returns the memory of groups that nobody can touch any more.
@@ -47,6 +52,7 @@ class Groups {
     u32 epoch;
   };
 
+  void note_leaving(GroupState& group, int peer, const std::string& counts);
   void find_mismatch(GroupState& group);
 
   Rank& rank_;

@@ -12,7 +12,7 @@ namespace {
 
 // No address space is larger, and sums of a few such sizes cannot overflow.
 constexpr u64 kMaxBufferBytes = u64{1} << 55;
-constexpr std::size_t kCachedPlans = 4096;
+constexpr std::size_t kCachedPlans = 1024;
 
 class CallChecker {
  public:
@@ -178,26 +178,29 @@ class CallChecker {
 
   void choose(Request& request) const {
     Operation& operation = request.operation;
+    const LaneShape& shape = request.lane->shape;
     const u64 bytes = operation.count * size_of(operation.type);
-    // Both ends of a pair lane must plan alike.
-    const Collective kind = signature_of(operation, 0).collective;
-    const u64 key = bytes << 8 | static_cast<u64>(kind) << 1 | (request.tag ? 1 : 0);
+    const u64 key = bytes << 11 | u64{operation.root} << 5 |
+                    static_cast<u64>(operation.collective) << 1 | (request.tag ? 1 : 0);
+    const auto adopt = [&](const PlanChoice& choice) {
+      operation.algorithm = choice.algorithm;
+      operation.tickets = choice.tickets;
+      operation.large = choice.large;
+    };
 
     const std::lock_guard lock(group_.plans_mutex);
-    auto found = group_.plans.find(key);
-    if (found == group_.plans.end()) {
-      if (group_.plans.size() == kCachedPlans) group_.plans.clear();
-      const PlanRequest wanted{kind,
-                               bytes,
-                               request.lane->shape,
-                               group_.rates,
-                               rank_.settings.algorithm,
-                               rank_.settings.reproducible};
-      found = group_.plans.emplace(key, choose_plan(wanted)).first;
+    if (const auto found = group_.plans.find(key); found != group_.plans.end()) {
+      request.plan = found->second;
+      return adopt(request.plan->choice);
     }
-    operation.algorithm = found->second.algorithm;
-    operation.tickets = found->second.tickets;
-    operation.large = found->second.large;
+    // Both ends of a pair lane must plan alike.
+    const PlanChoice choice =
+        choose_plan({signature_of(operation, 0).collective, bytes, shape, group_.rates,
+                     rank_.settings.algorithm, rank_.settings.reproducible});
+    adopt(choice);
+    if (group_.plans.size() == kCachedPlans) group_.plans.clear();
+    group_.plans[key] = request.plan =
+        std::make_shared<CachedPlan>(CachedPlan{choice, lay_out_express(operation, shape)});
   }
 
   Rank& rank_;

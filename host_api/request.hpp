@@ -19,6 +19,7 @@ struct Request {
   std::optional<u64> tag;
   int priority;
   Nanoseconds timeout;
+  std::shared_ptr<const CachedPlan> plan = {};
 };
 
 // Throws kInvalidArgument.

@@ -180,6 +180,7 @@ GroupState& Runtime::make_group(u64 key, std::vector<int> members) {
 
 void Runtime::drop_group(GroupState& group) {
   const std::lock_guard lock(rank.mutex);
+  groups.leave(group);
   group.has_handle = false;
   groups.release_if_unused(group);
 }
@@ -216,6 +217,7 @@ void Runtime::stop_everything(const Status& status) {
   {
     const std::lock_guard lock(rank.mutex);
     submitter.refuse_calls(status);
+    groups.leave_all();
   }
   rank.exchange.close();
   wait_for_jobs(500ms);

@@ -141,6 +141,9 @@ void Submitter::enter(Handover& handover) {
   job.direct = !handover.async && submission.count == 1 && calls[0].numbering == Numbering::kHost;
   submission.job = instance.job = job;
   if (job.direct) instance.call = calls[0];
+  if (job.direct && instance.blocks == handover.tickets && view.policy != Policy::kEveryStep) {
+    instance.express = handover.requests.front().plan->express;
+  }
 
   fill_record(handover, *record);
   record->first_call = calls[0].operation;
@@ -183,6 +186,9 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
     record.groups.push_back(request.group);
   }
 
+  lane.in_graphs |= handover.capture != 0;
+  lane.calls += handover.capture == 0 ? 1 : 0;
+  groups_.check_call_limit(*request.group, lane);
   if (request.tag) {
     call.numbering = Numbering::kTag;
     call.tag = *request.tag;
@@ -199,8 +205,7 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
       call.previous_job_slot = previous.job_slot;
     }
     record.tags.emplace_back(&lane, call.tag);
-  } else if (lane.in_graphs || handover.capture != 0) {
-    lane.in_graphs = true;
+  } else if (lane.in_graphs) {
     call.numbering = Numbering::kArrival;
     call.place = lane.next;
     handover.chained.push_back(&lane);
@@ -209,6 +214,13 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
     call.lead = lane.hazards.add(request.footprint, call.place.ticket, lane.next.ticket);
   }
   return call;
+}
+
+void Submitter::launch_instance(const Instance& instance, Stream stream) {
+  if (rank_.device->traits().waiting != Waiting::kInline) {
+    stream_launches_.fetch_add(1, std::memory_order_relaxed);
+  }
+  rank_.device->launch(instance, stream);
 }
 
 void Submitter::launch(Handover& handover) {
@@ -229,8 +241,7 @@ void Submitter::launch(Handover& handover) {
       instance.rank = rank_.daemon.view();
       instance.role = Role::kRun;
       instance.timeout_ns = handover.capture != 0 ? handover.timeout.count() : 0;
-      stream_launches_.fetch_add(1, std::memory_order_relaxed);
-      device.launch(instance, stream);
+      launch_instance(instance, stream);
     }
     launched = true;
     for (HostLane* lane : handover.chained) lane->chain->extend(stream);

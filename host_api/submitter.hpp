@@ -38,6 +38,7 @@ class Submitter {
   void fill_record(Handover& handover, JobRecord& record);
   CallSpec number(Handover& handover, const Request& request, JobRecord& record);
   void launch(Handover& handover);
+  void launch_instance(const Instance& instance, Stream stream);
   bool launch_waiter(const Outcome& outcome, Stream stream, u64 capture);
   u32 blocks_for(u64 tickets) const;
 

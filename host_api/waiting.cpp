@@ -87,8 +87,7 @@ bool Submitter::launch_waiter(const Outcome& outcome, Stream stream, u64 capture
     if (JobRecord* awaited = jobs_.find(outcome.job)) awaited->awaited = true;
   }
   try {
-    stream_launches_.fetch_add(1, std::memory_order_relaxed);
-    rank_.device->launch(instance, stream);
+    launch_instance(instance, stream);
   } catch (const Error& error) {
     const std::lock_guard lock(rank_.mutex);
     jobs_.cancel(instance.job, error.status());

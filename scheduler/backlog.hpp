@@ -34,7 +34,7 @@ class Backlog {
   UNJAM_PORTABLE bool refill(u64 now_ns, Berthed berthed) {
     const u32 strands = lane_.shape.strands;
     std::array<u64, kMaxStrands> turns{};
-    // Pair with the release in Runner::let_go: a finished ticket's berth is no longer read.
+    // Pair with release_strand: a finished ticket's berth is no longer read.
     UNJAM_UNROLL
     for (u32 s = 0; s < kMaxStrands; ++s) {
       if (s < strands) turns[s] = device_atomic(lane_.strands[s].claim).load(kFencedAcquire);

@@ -91,4 +91,43 @@ UNJAM_PORTABLE u64 turns_before(u64 end, u32 strand, u32 strands) {
   return (end + (strands - 1 - strand)) >> first_of(strands);
 }
 
+// Whether a call that may use the same buffers is unfinished; see CallSpec::lead. The team's last
+// threads do the looking.
+template <class Team>
+UNJAM_PORTABLE Watch poll_earlier_calls(Team& team, Lane& lane, const Assignment& work, u32 lead) {
+  if (lead == kNoLimit || lead >= work.place.ticket) return {};
+  const u32 strands = work.end.shape.strands;
+  for (u32 s = Team::kSize - 1 - team.rank(); s < strands; s += Team::kSize) {
+    u64& word = lane.strands[s].claim;
+    const u64 claim = device_atomic(word).load(kAcquire);  // Pairs with release_strand.
+    if (turn_of_claim(claim) < turns_before(work.place.ticket - lead, s, strands))
+      return {&word, claim};
+  }
+  return {};
+}
+
+// Takes the ticket's strand if that is free and at its turn. Pairs with release_strand.
+UNJAM_PORTABLE bool try_claim(Lane& lane, u32 strands, u64 ticket) {
+  u64& claim = lane.strands[low_half(ticket) & (strands - 1)].claim;
+  u64 free = 2 * (ticket >> first_of(strands));
+  return device_atomic(claim).compare_exchange_strong(free, free + 1, kAcquire, kRelaxed);
+}
+
+// Publishes the context and the output so far. Pairs with try_claim, poll_earlier_calls and
+// Backlog::refill.
+UNJAM_PORTABLE void release_strand(Strand& strand, u64 turn) {
+  device_atomic(strand.claim).store(2 * turn, kRelease);
+}
+
+UNJAM_PORTABLE Assignment assignment_of(const CallSpec& call, u64 ticket) {
+  Lane& lane = *call.lane;
+  const u32 strand = low_half(ticket) & (call.shape.strands - 1U);
+  return {call.operation,
+          call.place,
+          {call.shape, strand, call.inbox, lane.peers(), lane.counts(call.shape.members, strand)},
+          ticket >> first_of(call.shape.strands),
+          low_half(ticket - call.place.ticket),
+          nullptr};
+}
+
 }  // namespace unjam::core

@@ -50,16 +50,11 @@ class Runner {
   // Says which ticket the next take_up() is for. For the leader, once no thread reads the last one.
   UNJAM_PORTABLE void describe(const CallSpec& call, const JobRef& job, u64 ticket, bool at_front) {
     Lane& lane = *call.lane;
-    const u32 strand = low_half(ticket) & (call.shape.strands - 1U);
-    space_.interpreter.work = {
-        call.operation,
-        call.place,
-        {call.shape, strand, call.inbox, lane.peers(), lane.counts(call.shape.members, strand)},
-        ticket >> first_of(call.shape.strands),
-        low_half(ticket - call.place.ticket),
-        call.operation.large ? &lane.board->offer : nullptr};
+    Assignment& work = space_.interpreter.work;
+    work = assignment_of(call, ticket);
+    if (call.operation.large) work.offer = &lane.board->offer;
     space_.lane = &lane;
-    space_.strand = &lane.strands[strand];
+    space_.strand = &lane.strands[work.end.strand];
     space_.job = job;
     space_.lead = call.lead;
     space_.at_front = at_front;
@@ -73,7 +68,7 @@ class Runner {
     const u32 trust = space_.strand->trust;
     const bool failed = team_.leads() && space_.lane->has_failed();
     const Cursor cursor = space_.strand->cursor;
-    const bool behind = cursor.step == 0 && poll_earlier_calls();
+    const bool behind = cursor.step == 0 && is_behind();
     interpreter_.open(cursor);
     if (team_.leads()) space_.trust = trust;
     failed_ = team_.any(failed);
@@ -120,12 +115,8 @@ class Runner {
       space_.strand->trust = ends ? 0 : space_.trust;
     }
     team_.sync();
-    if (team_.leads()) {
-      // Publishes the context and the output so far. Pairs with try_claim, poll_earlier_calls and
-      // Backlog::refill.
-      device_atomic(space_.strand->claim)
-          .store(2 * (space_.interpreter.work.turn + (ends ? 1 : 0)), kRelease);
-    }
+    if (team_.leads())
+      release_strand(*space_.strand, space_.interpreter.work.turn + (ends ? 1 : 0));
     holds_ = false;
   }
 
@@ -145,25 +136,14 @@ class Runner {
 
   UNJAM_PORTABLE Progress advance() {
     if (behind_) {
-      behind_ = team_.any(poll_earlier_calls());
+      behind_ = team_.any(is_behind());
       if (behind_) return Progress::kBlocked;
     }
     return interpreter_.advance(watch_);
   }
 
-  // Whether a call that may use the same buffers is unfinished.
-  UNJAM_PORTABLE bool poll_earlier_calls() {
-    const Assignment& work = space_.interpreter.work;
-    watch_ = {};
-    if (space_.lead == kNoLimit || space_.lead >= work.place.ticket) return false;
-    const u32 strands = work.end.shape.strands;
-    for (u32 s = Team::kSize - 1 - team_.rank(); s < strands && !watch_; s += Team::kSize) {
-      u64& word = space_.lane->strands[s].claim;
-      const u64 claim = device_atomic(word).load(kAcquire);  // Pairs with let_go.
-      if (turn_of_claim(claim) < turns_before(work.place.ticket - space_.lead, s, strands)) {
-        watch_ = {&word, claim};
-      }
-    }
+  UNJAM_PORTABLE bool is_behind() {
+    watch_ = poll_earlier_calls(team_, *space_.lane, space_.interpreter.work, space_.lead);
     return static_cast<bool>(watch_);
   }
 

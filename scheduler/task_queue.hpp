@@ -35,13 +35,6 @@ struct ActiveLanes {
   }
 };
 
-// Takes the ticket's strand if that is free and at its turn. Pairs with Runner::let_go.
-UNJAM_PORTABLE bool try_claim(Lane& lane, u32 strands, u64 ticket) {
-  u64& claim = lane.strands[low_half(ticket) & (strands - 1)].claim;
-  u64 free = 2 * (ticket >> first_of(strands));
-  return device_atomic(claim).compare_exchange_strong(free, free + 1, kAcquire, kRelaxed);
-}
-
 // A claimed ticket.
 struct Claim {
   Lane* lane;

@@ -72,9 +72,8 @@ struct LaneShape {
   UNJAM_PORTABLE Mailbox& mailbox(std::byte* inbox, u32 from) const {
     return reinterpret_cast<Mailbox*>(inbox + mailboxes_at())[from];
   }
-  UNJAM_PORTABLE u64* narrow_slot(std::byte* inbox, u32 strand, u32 from, u32 to,
-                                  u32 message) const {
-    const u64 at = control_bytes() + slot(strand, from, to, message) * 2 * narrow_bytes;
+  UNJAM_PORTABLE u64* narrow_slots(std::byte* inbox, u32 strand, u32 from, u32 to) const {
+    const u64 at = control_bytes() + slot(strand, from, to, 0) * 2 * narrow_bytes;
     return reinterpret_cast<u64*>(inbox + at);
   }
   UNJAM_PORTABLE std::byte* wide_slot(std::byte* staging, u32 strand, u32 from, u32 to,

@@ -45,6 +45,8 @@ struct LinkSpace {
   std::array<u32, kMaxRanks> take_bytes;
   std::array<const std::byte*, kMaxRanks> source;  // Valid once poll() has passed.
   std::array<std::byte*, kMaxRanks> target;
+  std::array<u64*, kMaxRanks> slots_in;  // The first narrow slot of each edge.
+  std::array<u64*, kMaxRanks> slots_out;
 };
 
 // Reads the header that a member wrote for `turn`, if it is there.
@@ -78,6 +80,9 @@ class Link {
       space_.counts[p] = end_.saved[p];
       space_.narrow_progress[p] = progress;
       space_.send_bytes[p] = space_.take_bytes[p] = 0;
+      if (p == shape_.self) continue;
+      space_.slots_in[p] = shape_.narrow_slots(end_.inbox, end_.strand, p, shape_.self);
+      space_.slots_out[p] = shape_.narrow_slots(space_.inbox[p], end_.strand, shape_.self, p);
     }
   }
 
@@ -113,7 +118,7 @@ class Link {
   UNJAM_PORTABLE Watch poll(bool wide) {
     Watch watch;
     for (u32 p = team_.rank(); p < shape_.members && !watch; p += Team::kSize) {
-      watch = wide ? poll_wide(p) : poll_narrow_room(p);
+      watch = wide ? poll_wide(p) : poll_narrow(p);
     }
     if (!wide && !watch) watch = land_narrow();
     return watch;
@@ -131,7 +136,7 @@ class Link {
       const u32 taken = space_.take_bytes[p] != 0 ? 1 : 0;
       space_.send_bytes[p] = space_.take_bytes[p] = 0;
       if (!wide) {
-        counts.narrow_sent += sent, counts.narrow_taken += taken;
+        count_narrow(p, sent, taken);
         if (taken != 0) publish_narrow_progress(p, turn);
       } else if (sent + taken != 0) {
         counts.wide_sent += sent, counts.wide_taken += taken;
@@ -143,14 +148,72 @@ class Link {
     team_.sync();
   }
 
-  // Tells every peer that this member is done with `turn`.
-  UNJAM_PORTABLE void end_turn(u32 turn) {
+  // Tells every peer how far this member has come.
+  UNJAM_PORTABLE void report(u32 finished_turns) {
     for (u32 p = team_.rank(); p < shape_.members; p += Team::kSize) {
-      if (p != shape_.self) publish_narrow_progress(p, turn + 1);
+      if (p != shape_.self) publish_narrow_progress(p, finished_turns);
     }
   }
 
+  // The rest is for callers that move narrow messages a word at a time and count them later.
+  // `ahead` is how many they have moved on the edge without counting.
+
+  UNJAM_PORTABLE void count_narrow(u32 peer, u32 sent, u32 taken) {
+    space_.counts[peer].narrow_sent += sent;
+    space_.counts[peer].narrow_taken += taken;
+  }
+
+  UNJAM_PORTABLE Watch poll_narrow_room(u32 peer, u32 ahead) {
+    const u32 message = space_.counts[peer].narrow_sent + ahead;
+    return poll_narrow_progress(peer, [&](u64 seen) { return message - low_half(seen) < kSlots; });
+  }
+
+  // Lands the word at `offset` from each of `peers`, all under kPeers, and returns whether all were
+  // there. Those in `ahead` are one message on. All loads are under way before the first is used.
+  template <u32 kPeers>
+  UNJAM_PORTABLE bool land_words(u32 peers, u32 ahead, u32 offset) {
+    std::array<FlaggedPair, kPeers> pairs{};
+    UNJAM_UNROLL
+    for (u32 p = 0; p < kPeers; ++p) {
+      if (peers >> p == 0) break;
+      if ((peers >> p & 1) != 0) pairs[p] = load_pair(p, ahead >> p & 1, offset);
+    }
+    bool complete = true;
+    UNJAM_UNROLL
+    for (u32 p = 0; p < kPeers; ++p) {
+      if (peers >> p == 0) break;
+      if ((peers >> p & 1) != 0) complete &= !land_pair(p, offset, pairs[p]);
+    }
+    return complete;
+  }
+
+  UNJAM_PORTABLE u64 landed_word(u32 peer, u32 offset) const {
+    u64 word = 0;
+    memcpy(&word, __builtin_assume_aligned(&space_.landed[scratch_at(peer, offset)], 8), 8);
+    return word;
+  }
+
+  // Sends the word at `offset` of a message of `bytes`. Returns false if the message ends before
+  // it.
+  UNJAM_PORTABLE bool send_word(u32 peer, u32 ahead, u32 offset, u32 bytes, u64 word) {
+    const u32 message = space_.counts[peer].narrow_sent + ahead;
+    if (offset >= bytes && message % kRefreshPeriod >= kSlots) return false;
+    u64* words = word_in(space_.slots_out[peer], message, offset);
+    // Pair with the loads in load_pair.
+    system_atomic(words[0]).store(flagged(message, low_half(word)), kRelaxed);
+    system_atomic(words[1]).store(flagged(message, high_half(word)), kRelaxed);
+    return true;
+  }
+
  private:
+  // Eight bytes of payload, as read from a slot.
+  struct FlaggedPair {
+    u64* words;
+    u64 low;
+    u64 high;
+    u32 message;
+  };
+
   // A flag in a rarely used word must not come round again, so messages whose number is under
   // kSlots modulo this fill their whole slot.
   static constexpr u32 kRefreshPeriod = 1U << 30;
@@ -175,13 +238,10 @@ class Link {
     return enough(seen) ? Watch{} : Watch{&word, seen};
   }
 
-  UNJAM_PORTABLE Watch poll_narrow_room(u32 peer) {
-    const u64 at = u64{peer} * shape_.narrow_bytes;
-    space_.source[peer] = &space_.landed[at];
-    space_.target[peer] = &space_.outgoing[at];
-    if (space_.send_bytes[peer] == 0) return {};
-    const u32 sent = space_.counts[peer].narrow_sent;
-    return poll_narrow_progress(peer, [&](u64 seen) { return sent - low_half(seen) < kSlots; });
+  UNJAM_PORTABLE Watch poll_narrow(u32 peer) {
+    space_.source[peer] = &space_.landed[scratch_at(peer, 0)];
+    space_.target[peer] = &space_.outgoing[scratch_at(peer, 0)];
+    return space_.send_bytes[peer] != 0 ? poll_narrow_room(peer, 0) : Watch{};
   }
 
   UNJAM_PORTABLE Watch poll_wide(u32 peer) {
@@ -209,45 +269,50 @@ class Link {
     const u32 mask = shape_.narrow_bytes - 1;
     const u32 end = u32{shape_.members} << shift;
     for (u32 at = 8 * team_.rank(); at < end; at += 8 * Team::kSize) {
-      if (!visit(at >> shift, at & mask, at) && Team::kSize == 1) at |= mask & ~7U;
+      if (!visit(at >> shift, at & mask) && Team::kSize == 1) at |= mask & ~7U;
     }
+  }
+
+  UNJAM_PORTABLE u32 scratch_at(u32 peer, u32 offset) const {
+    return peer * shape_.narrow_bytes + offset;
+  }
+  UNJAM_PORTABLE u64* word_in(u64* slots, u32 message, u32 offset) const {
+    return slots + (message % kSlots * shape_.narrow_bytes + offset) / 4;
+  }
+
+  UNJAM_PORTABLE FlaggedPair load_pair(u32 peer, u32 ahead, u32 offset) const {
+    const u32 message = space_.counts[peer].narrow_taken + ahead;
+    u64* words = word_in(space_.slots_in[peer], message, offset);
+    // Pair with the stores in send_word.
+    return {words, system_atomic(words[0]).load(kRelaxed), system_atomic(words[1]).load(kRelaxed),
+            message};
+  }
+
+  UNJAM_PORTABLE Watch land_pair(u32 peer, u32 offset, const FlaggedPair& pair) {
+    const u64 word = pack(low_half(pair.high), low_half(pair.low));
+    memcpy(__builtin_assume_aligned(&space_.landed[scratch_at(peer, offset)], 8), &word, 8);
+    if (!belongs_to(pair.low, pair.message)) return {&pair.words[0], pair.low};
+    return belongs_to(pair.high, pair.message) ? Watch{} : Watch{&pair.words[1], pair.high};
   }
 
   UNJAM_PORTABLE Watch land_narrow() {
     Watch watch;
-    for_narrow_payload([&](u32 peer, u32 offset, u32 scratch_at) {
+    for_narrow_payload([&](u32 peer, u32 offset) {
       if (watch || offset >= space_.take_bytes[peer]) return false;
-      const u32 message = space_.counts[peer].narrow_taken;
-      u64* words =
-          shape_.narrow_slot(end_.inbox, end_.strand, peer, shape_.self, message) + offset / 4;
-      // Pair with the stores in send_narrow.
-      const u64 low = system_atomic(words[0]).load(kRelaxed);
-      const u64 high = system_atomic(words[1]).load(kRelaxed);
-      if (!belongs_to(low, message)) watch = {&words[0], low};
-      if (!belongs_to(high, message)) watch = {&words[1], high};
-      const u64 payload = pack(low_half(high), low_half(low));
-      memcpy(__builtin_assume_aligned(&space_.landed[scratch_at], 8), &payload, sizeof payload);
+      watch = land_pair(peer, offset, load_pair(peer, 0, offset));
       return true;
     });
     return watch;
   }
 
   UNJAM_PORTABLE void send_narrow() {
-    for_narrow_payload([&](u32 peer, u32 offset, u32 scratch_at) {
+    for_narrow_payload([&](u32 peer, u32 offset) {
       const u32 bytes = space_.send_bytes[peer];
-      const u32 message = space_.counts[peer].narrow_sent;
-      u64 payload = 0;
+      u64 word = 0;
       if (offset < bytes) {
-        memcpy(&payload, __builtin_assume_aligned(&space_.outgoing[scratch_at], 8), sizeof payload);
-      } else if (bytes == 0 || message % kRefreshPeriod >= kSlots) {
-        return false;
+        memcpy(&word, __builtin_assume_aligned(&space_.outgoing[scratch_at(peer, offset)], 8), 8);
       }
-      u64* words = shape_.narrow_slot(space_.inbox[peer], end_.strand, shape_.self, peer, message) +
-                   offset / 4;
-      // Pair with the loads in land_narrow.
-      system_atomic(words[0]).store(flagged(message, low_half(payload)), kRelaxed);
-      system_atomic(words[1]).store(flagged(message, high_half(payload)), kRelaxed);
-      return true;
+      return bytes != 0 && send_word(peer, 0, offset, bytes, word);
     });
   }
 

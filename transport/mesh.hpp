@@ -18,13 +18,14 @@
 namespace unjam::core {
 
 enum class Topic : u32 {
-  kSegment,  // The sender's heap `key` has grown by `bytes` at `offset`; `file` maps it.
-  kMapped,   // The sender has mapped the receiver's heap `key` up to `offset`.
-  kShare,    // The sender's part of exchange `key`: `text`, or an error.
-  kFailure,  // Group `key` has ended with `code` and `text`.
-  kLetGo,    // The sender will never again touch the memory of group `key`.
-  kGoodbye,  // The sender is closing; `code` is kOk if its daemon has stopped for good.
-  kHangUp,   // Never sent: the connection has closed.
+  kSegment,    // The sender's heap `key` has grown by `bytes` at `offset`; `file` maps it.
+  kMapped,     // The sender has mapped the receiver's heap `key` up to `offset`.
+  kShare,      // The sender's part of exchange `key`: `text`, or an error.
+  kFailure,    // Group `key` has ended with `code` and `text`.
+  kLastCalls,  // The sender will make no more calls on group `key`; `text` holds how many it made.
+  kLetGo,      // The sender will never again touch the memory of group `key`.
+  kGoodbye,    // The sender is closing; `code` is kOk if its daemon has stopped for good.
+  kHangUp,     // Never sent: the connection has closed.
 };
 
 struct Message {

@@ -30,7 +30,7 @@ void run_block(const Instance& instance, u32 block) {
   // Like a block's shared memory, it starts with whatever it held last.
   thread_local const auto space = std::make_unique<WorkerSpace>();
   ThreadTeam team;
-  Worker<ThreadTeam>(team, *space, instance, block).run();
+  run_daemon(team, *space, instance, block);
 }
 
 class CpuDevice final : public Device {

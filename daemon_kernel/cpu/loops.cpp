@@ -21,7 +21,7 @@ template <class T>
 void reduce(const Step& step, const Transfer& transfer) {
   using Sum = typename Reduction<T>::Sum;
   constexpr u64 kBlock = 512;
-  const Reduction<T> reduction(step, transfer);
+  const Reduction<T> reduction(step.recipe, transfer.partial, transfer.action);
   std::array<Sum, kBlock> sums;
   std::array<T, kBlock> results;
 
@@ -41,8 +41,9 @@ void reduce(const Step& step, const Transfer& transfer) {
     }
     if (reduction.divides()) {
       for (u64 i = 0; i < count; ++i) {
-        results[i] = reduction.needs_care(sums[i]) ? reduction.element(at + i * sizeof(T))
-                                                   : reduction.narrow(reduction.average(sums[i]));
+        results[i] = reduction.needs_care(sums[i])
+                         ? reduction.element(step, transfer, at + i * sizeof(T))
+                         : reduction.narrow(reduction.average(sums[i]));
       }
     } else {
       for (u64 i = 0; i < count; ++i) results[i] = reduction.narrow(sums[i]);
@@ -61,7 +62,7 @@ void run_step_on_cpu(const Step& step) {
       const u32 source = first_of(step.contributors(transfer));
       store(step, transfer, 0, step.data_of(transfer, source), transfer.bytes);
     } else {
-      with_type(step.type, [&](auto zero) { reduce<decltype(zero)>(step, transfer); });
+      with_type(step.recipe.type, [&](auto zero) { reduce<decltype(zero)>(step, transfer); });
     }
   }
 }

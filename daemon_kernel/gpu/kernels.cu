@@ -14,7 +14,7 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
 #endif
   BlockTeam team(team_space,
                  instance.job.direct && instance.blocks == instance.call.operation.tickets);
-  Worker<BlockTeam>(team, worker_space, instance, blockIdx.x).run();
+  run_daemon(team, worker_space, instance, blockIdx.x);
 }
 
 __global__ void unjam_post(const __grid_constant__ RankView rank,

@@ -88,9 +88,9 @@ __device__ __forceinline__ void copy_tile(const Step& step, const Transfer& tran
 template <class T>
 __device__ __noinline__ void reduce_elements(const Step step, const Transfer& transfer, u32 at,
                                              u32 end) {
-  const Reduction<T> reduction(step, transfer);
+  const Reduction<T> reduction(step.recipe, transfer.partial, transfer.action);
   for (at += warp_lane() * sizeof(T); at < end; at += kWarpSize * sizeof(T)) {
-    const T value = reduction.element(at);
+    const T value = reduction.element(step, transfer, at);
     for (u64 rest = transfer.to; rest != 0; rest = without_first(rest)) {
       *reinterpret_cast<T*>(step.target[first_of(rest)] + at) = value;
     }
@@ -105,7 +105,7 @@ __device__ __forceinline__ u32 reduce_vectors(const Step& step, const Transfer& 
   using Sum = typename Reduction<T>::Sum;
   constexpr u32 kUnroll = reduce_unroll(sizeof(T));
   constexpr u32 kElements = kUnroll * sizeof(uint4) / sizeof(T);
-  const Reduction<T> reduction(step, transfer);
+  const Reduction<T> reduction(step.recipe, transfer.partial, transfer.action);
   const u32 count = (end - at) / sizeof(uint4);
 
   Sum sums[kElements];
@@ -167,7 +167,8 @@ __device__ __forceinline__ void run_step(const Step& step) {
     if (bytes == 0) continue;
     const bool copies = step.transfers[i].action == Action::kCopy;
     const u32 tile_bytes =
-        copies ? kCopyTileBytes : reduce_unroll(size_of(step.type)) * kWarpSize * sizeof(uint4);
+        copies ? kCopyTileBytes
+               : reduce_unroll(size_of(step.recipe.type)) * kWarpSize * sizeof(uint4);
     const u32 start = first_tile * tile_bytes;
     first_tile = (first_tile - ((bytes + tile_bytes - 1) >> first_of(tile_bytes))) % kWarps;
     if (start >= bytes) continue;
@@ -178,7 +179,7 @@ __device__ __forceinline__ void run_step(const Step& step) {
         copy_tile(step, transfer, at, least(at + kCopyTileBytes, bytes));
       }
     } else {
-      with_type(step.type, [&](auto zero) {
+      with_type(step.recipe.type, [&](auto zero) {
         reduce_tiles<decltype(zero)>(step, step.transfers[i], start, kWarps * tile_bytes);
       });
     }
