@@ -153,6 +153,8 @@ TEST_P(Daemon, OneLaunchServesManyAsyncCalls) {
       std::byte* element = x.data() + i * sizeof(int);
       works.push_back(MUST(rank.world().start(all_reduce(element, element, 1, DataType::kInt32))));
     }
+    // The last one first: a wait for an unfinished call may run an instance of its own.
+    MUST(works.back().wait());
     for (const Work& work : works) MUST(work.wait());
     EXPECT_TRUE(x.read<int>() == std::vector<int>(kCalls, 2));
     const std::uint64_t launches = rank.context().counters().daemon_launches - before;
