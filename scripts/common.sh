@@ -1,0 +1,41 @@
+# shellcheck shell=bash
+# What the scripts and .ci/run share. Source it.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export PATH=$PATH:/usr/local/cuda/bin
+
+die() {
+  printf '%s\n' "$@" >&2
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# usage: is_at_least VERSION MINIMUM
+is_at_least() { printf '%s\n' "$2" "$1" | sort --version-sort --check=quiet; }
+
+# With no arguments it does nothing, so a complete machine needs neither root nor a network.
+install_packages() {
+  (($# > 0)) || return 0
+  have apt-get || die "Please install what Debian calls: $*"
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  if ((EUID != 0)); then
+    have sudo || die "Please run as root: apt-get install $*"
+    apt=(sudo "${apt[@]}")
+  fi
+  echo "Installing $*" >&2
+  if [[ -z ${lists_are_fresh:-} ]]; then
+    # One unreachable source fails the update, and it may be one that we do not need.
+    "${apt[@]}" update >&2 || echo "Some package lists could not be updated." >&2
+    lists_are_fresh=yes
+  fi
+  "${apt[@]}" install -y --no-install-recommends "$@" >&2
+}
+
+# Prints the compute capability of each kind of GPU present, such as 90.
+gpu_architectures() {
+  nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
+    sed -n 's/^\([0-9]\+\)\.\([0-9]\)$/\1\2/p' | sort -nu || true
+}
+
+cd "$root" || exit
