@@ -12,7 +12,6 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/unjam TYPE INCLUDE)
 # find, and the exported target is all of it.
 install(EXPORT unjam NAMESPACE unjam:: FILE unjamConfig.cmake DESTINATION ${package_dir})
 
-# Before 1.0 a minor version may break the API.
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/unjamConfigVersion.cmake
-                                 COMPATIBILITY SameMinorVersion)
+                                 COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/unjamConfigVersion.cmake DESTINATION ${package_dir})
