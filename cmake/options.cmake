@@ -39,7 +39,17 @@ if(UNJAM_WERROR)
 endif()
 
 if(UNJAM_SANITIZE)
-  set(flags -fsanitize=${UNJAM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1)
+  set(flags -fsanitize=${UNJAM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   target_compile_options(unjam_options INTERFACE "$<$<COMPILE_LANGUAGE:C,CXX>:${flags}>")
+  # Not among those flags, so that a target can still ask for less.
+  add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-O1>)
   target_link_options(unjam_options INTERFACE -fsanitize=${UNJAM_SANITIZE})
 endif()
+
+# Compiles a target's files in batches, each of which parses its headers once. Names in their
+# anonymous namespaces must then differ.
+function(unjam_compile_as_one target)
+  set_target_properties(
+    ${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16 UNITY_BUILD_CODE_BEFORE_INCLUDE
+                         "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+endfunction()

@@ -16,7 +16,7 @@ namespace {
 SUITE_ON_CPU_AND_CUDA(EightGroups);
 SUITE_ON_CPU_AND_CUDA(Daemon);
 
-constexpr int kRanks = 8;
+constexpr int kEightRanks = 8;
 constexpr std::array<std::size_t, 8> kCounts = {64,    256,    1'021,  4'096,
                                                 8'191, 16'384, 20'001, 65'536};
 
@@ -73,7 +73,8 @@ std::vector<Work> start_in_a_knot(Rank& rank, const std::vector<Trial>& trials,
 }
 
 std::uint64_t preemptions_under(const char* policy) {
-  const Job job{.ranks = kRanks, .settings = {{"UNJAM_POLICY", policy}, {"UNJAM_MAX_BLOCKS", "1"}}};
+  const Job job{.ranks = kEightRanks,
+                .settings = {{"UNJAM_POLICY", policy}, {"UNJAM_MAX_BLOCKS", "1"}}};
   return run_job(job, [](Rank& rank) {
     run_rounds(rank, thinned(40));
     rank.report(rank.context().counters().preemptions);
@@ -81,12 +82,12 @@ std::uint64_t preemptions_under(const char* policy) {
 }
 
 TEST_P(EightGroups, TwoHundredRoundsFinish) {
-  run_job({.ranks = kRanks}, [](Rank& rank) { run_rounds(rank, thinned(200)); });
+  run_job({.ranks = kEightRanks}, [](Rank& rank) { run_rounds(rank, thinned(200)); });
 }
 
 TEST_P(EightGroups, TwoHundredRoundsFinishWithADeviceSyncBetweenTheStarts) {
   allow_time(40s);
-  run_job({.ranks = kRanks, .launch = Launch::kProcesses}, [](Rank& rank) {
+  run_job({.ranks = kEightRanks, .launch = Launch::kProcesses}, [](Rank& rank) {
     // The CPU has no device to wait for; giving up the core at least shuffles the ranks' timing.
     run_rounds(rank, thinned(200),
                [] { on_cuda() ? gpu::sync_device() : std::this_thread::yield(); });
@@ -98,20 +99,21 @@ TEST_P(EightGroups, TwoHundredRoundsFinishWithADeviceSyncBetweenTheStarts) {
 
 TEST_P(EightGroups, TheyFinishWithThreeBlocksUnderEveryPolicyThatPreempts) {
   for (const char* policy : {"sticky", "round_robin", "every_step"}) {
-    run_job({.ranks = kRanks, .settings = {{"UNJAM_POLICY", policy}, {"UNJAM_MAX_BLOCKS", "3"}}},
-            [](Rank& rank) { run_rounds(rank, thinned(10)); });
+    run_job(
+        {.ranks = kEightRanks, .settings = {{"UNJAM_POLICY", policy}, {"UNJAM_MAX_BLOCKS", "3"}}},
+        [](Rank& rank) { run_rounds(rank, thinned(10)); });
   }
 }
 
 TEST_P(EightGroups, TheyFinishUnderEveryPlan) {
   for (const char* plan : kPlans) {
-    run_job({.ranks = kRanks, .settings = {{"UNJAM_ALGO", plan}}},
+    run_job({.ranks = kEightRanks, .settings = {{"UNJAM_ALGO", plan}}},
             [](Rank& rank) { run_rounds(rank, thinned(10)); });
   }
 }
 
 TEST_P(EightGroups, WithoutPreemptionTheyStall) {
-  const Job job{.ranks = kRanks,
+  const Job job{.ranks = kEightRanks,
                 .settings = {{"UNJAM_POLICY", "no_preemption"}, {"UNJAM_MAX_BLOCKS", "1"}}};
   run_job(job, [](Rank& rank) {
     const std::vector<Trial> trials = one_trial_each(rank, eight_groups(rank), 0);
@@ -126,7 +128,7 @@ TEST_P(EightGroups, WithoutPreemptionTheyStall) {
 }
 
 TEST_P(EightGroups, WithPreemptionTheSameKnotComesUndone) {
-  run_job({.ranks = kRanks, .settings = {{"UNJAM_MAX_BLOCKS", "1"}}}, [](Rank& rank) {
+  run_job({.ranks = kEightRanks, .settings = {{"UNJAM_MAX_BLOCKS", "1"}}}, [](Rank& rank) {
     const std::vector<Trial> trials = one_trial_each(rank, eight_groups(rank), 0);
     for (const Work& work : start_in_a_knot(rank, trials, scaled(10s))) MUST(work.wait());
     for (const Trial& trial : trials) trial.verify();

@@ -6,6 +6,7 @@ function(unjam_add_suites target)
   target_link_libraries(${target} PRIVATE unjam_test_support unjam_options)
   # Test bodies gain nothing from optimisation, which would double the time to build them.
   target_compile_options(${target} PRIVATE -O0)
+  unjam_compile_as_one(${target})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
 
   foreach(source IN LISTS ARGN)

@@ -7,6 +7,7 @@ target_link_libraries(unjam_command_tests PRIVATE unjam_harness unjam_options GT
 target_compile_definitions(unjam_command_tests
                            PRIVATE UNJAM_COMMAND_PATH="$<TARGET_FILE:unjam_command>")
 target_compile_options(unjam_command_tests PRIVATE -O0)
+unjam_compile_as_one(unjam_command_tests)
 add_dependencies(unjam_command_tests unjam_command)
 
 function(add_command_test name backend filter)

@@ -19,3 +19,4 @@ target_link_libraries(
   unjam_test_support
   PUBLIC unjam::unjam GTest::gtest fmt::fmt
   PRIVATE unjam_options CUDA::cudart_static)
+unjam_compile_as_one(unjam_test_support)
