@@ -1,0 +1,189 @@
+// The scheduler's decisions, one at a time.
+
+#include "scheduler/policy.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cstdint>
+
+namespace unjam::core {
+namespace {
+
+using enum Policy;
+
+constexpr Timing kTiming{.patience_ns = 1'000,
+                         .slice_ns = 100'000,
+                         .starve_ns = 10'000'000,
+                         .desk_ns = 0,
+                         .idle_ns = 0,
+                         .stall_ns = 0,
+                         .lifetime_ns = 0};
+
+struct Kind {
+  std::int8_t priority = 0;
+  bool large = true;
+  u32 lane_key = 0;
+  u32 ordinal = 0;
+};
+
+CallSpec call_of(const Kind& kind) {
+  CallSpec call{};
+  call.priority = kind.priority;
+  call.operation.large = kind.large;
+  call.place.ordinal = kind.ordinal;
+  return call;
+}
+
+Traits traits_of(const Kind& kind) { return Traits::of(call_of(kind), kind.lane_key); }
+
+Candidate answered(const Kind& kind, u64 unserved_ns = 0) {
+  return {traits_of(kind), unserved_ns, /*answered=*/true, /*own=*/false, /*home=*/false};
+}
+
+u64 sticky_score(const Candidate& candidate) { return score(kSticky, kTiming, candidate, false); }
+u64 relief_score(const Candidate& candidate) { return score(kSticky, kTiming, candidate, true); }
+
+bool yields(Policy policy, const Kind& incumbent, u64 running_ns, const Kind& rival) {
+  return makes_way(policy, kTiming, {traits_of(incumbent), running_ns, false}, traits_of(rival),
+                   /*rival_starves=*/false);
+}
+
+TEST(Patience, IsHighestAtTheFront) {
+  for (u32 trust = 0; trust <= kMaxTrust; ++trust) {
+    EXPECT_GT(patience_ns(kSticky, kTiming, trust, true),
+              patience_ns(kSticky, kTiming, trust, false));
+  }
+}
+
+TEST(Patience, GrowsWithAnswersUpToABound) {
+  for (const bool at_front : {false, true}) {
+    u32 trust = 0;
+    for (u32 answers = 0; answers < kMaxTrust; ++answers) {
+      const u64 before = patience_ns(kSticky, kTiming, trust, at_front);
+      trust = after_answer(trust);
+      EXPECT_GT(patience_ns(kSticky, kTiming, trust, at_front), before);
+    }
+    EXPECT_EQ(after_answer(trust), trust);
+  }
+}
+
+TEST(Patience, DecaysWithSilenceDownToTheLeast) {
+  u32 trust = kMaxTrust;
+  for (u32 silences = 0; silences < kMaxTrust; ++silences) {
+    const u64 before = patience_ns(kSticky, kTiming, trust, false);
+    trust = after_silence(trust);
+    EXPECT_LT(patience_ns(kSticky, kTiming, trust, false), before);
+  }
+  EXPECT_EQ(patience_ns(kSticky, kTiming, after_silence(trust), false), kTiming.patience_ns);
+}
+
+TEST(Patience, IsFixedUnderTheOtherPolicies) {
+  for (u32 trust = 0; trust <= kMaxTrust; ++trust) {
+    for (const bool at_front : {false, true}) {
+      EXPECT_EQ(patience_ns(kRoundRobin, kTiming, trust, at_front), kTiming.patience_ns);
+      EXPECT_EQ(patience_ns(kEveryStep, kTiming, trust, at_front), 0U);
+    }
+  }
+}
+
+TEST(Order, PriorityOutweighsEverythingElse) {
+  for (int priority = INT8_MIN; priority < INT8_MAX; ++priority) {
+    Candidate favoured = answered({static_cast<std::int8_t>(priority), false, ~0U, 0}, ~u64{0});
+    favoured.own = favoured.home = true;
+    const Candidate higher = answered({static_cast<std::int8_t>(priority + 1), true, 0, ~0U});
+    EXPECT_GT(sticky_score(higher), sticky_score(favoured)) << "priority " << priority;
+  }
+}
+
+TEST(Order, OwnCallsComeFirstThenShortOnesThenHomeStrands) {
+  Candidate own = answered({});
+  own.own = true;
+  const Candidate brief = answered({.large = false});
+  Candidate home = answered({});
+  home.home = true;
+  EXPECT_GT(sticky_score(own), sticky_score(brief));
+  EXPECT_GT(sticky_score(brief), sticky_score(home));
+  EXPECT_GT(sticky_score(home), sticky_score(answered({.lane_key = ~0U})));
+}
+
+TEST(Order, EarlierCallsOfALaneComeFirst) {
+  EXPECT_GT(sticky_score(answered({.ordinal = 7})), sticky_score(answered({.ordinal = 8})));
+}
+
+TEST(Order, TiesBreakOnWhatMembersShare) {
+  const u64 first = sticky_score(answered({.lane_key = 9}));
+  EXPECT_GT(first, sticky_score(answered({.lane_key = 8})));
+
+  // Another member started the same call at another time, among other calls.
+  CallSpec call = call_of({});
+  call.id = 1234;
+  call.shape.self = 3;
+  EXPECT_EQ(sticky_score({Traits::of(call, 9), kTiming.starve_ns / 2, true, false, false}), first);
+}
+
+TEST(Order, OnlyRoundRobinRunsUnansweredTickets) {
+  Candidate silent = answered({.priority = INT8_MAX}, kTiming.starve_ns);
+  silent.answered = false;
+  EXPECT_EQ(sticky_score(silent), 0U);
+  EXPECT_EQ(relief_score(silent), 0U);
+  EXPECT_GT(score(kRoundRobin, kTiming, silent, false), 0U);
+}
+
+TEST(Order, RoundRobinTakesTheLongestUnserved) {
+  EXPECT_GT(score(kRoundRobin, kTiming, answered({}, 20'000), false),
+            score(kRoundRobin, kTiming, answered({.priority = INT8_MAX}, 10'000), false));
+}
+
+TEST(Order, ScoresLeaveTheirLowBitsFree) {
+  const Candidate best{traits_of({INT8_MAX, false, ~0U, 0}), ~u64{0}, true, true, true};
+  for (const u64 value : {sticky_score(best), relief_score(best)}) {
+    EXPECT_NE(value, 0U);
+    EXPECT_EQ(value % (u64{1} << kScoreShift), 0U);
+  }
+}
+
+TEST(Starvation, ReliefGoesToTheLongestStarvedWhateverItsPriority) {
+  EXPECT_EQ(relief_score(answered({.priority = INT8_MAX}, kTiming.starve_ns - 1)), 0U);
+  const u64 starved = relief_score(answered({.priority = INT8_MAX}, kTiming.starve_ns));
+  EXPECT_GT(starved, 0U);
+  EXPECT_GT(relief_score(answered({.priority = INT8_MIN}, 2 * kTiming.starve_ns)), starved);
+}
+
+TEST(Starvation, TheHighestPriorityMakesWayAtOnce) {
+  const Incumbent incumbent{traits_of({.priority = INT8_MAX}), 0, false};
+  EXPECT_TRUE(makes_way(kSticky, kTiming, incumbent, traits_of({.priority = INT8_MIN}), true));
+}
+
+TEST(Starvation, ReliefLastsOneSlice) {
+  const Traits low = traits_of({.priority = INT8_MIN});
+  const Traits high = traits_of({.priority = INT8_MAX});
+  EXPECT_FALSE(makes_way(kSticky, kTiming, {low, kTiming.slice_ns - 1, true}, high, false));
+  EXPECT_TRUE(makes_way(kSticky, kTiming, {low, kTiming.slice_ns, true}, high, false));
+}
+
+TEST(MakingWay, ToAHigherPriorityAtOnce) {
+  EXPECT_TRUE(yields(kSticky, {.large = false}, 0, {.priority = 1}));
+}
+
+TEST(MakingWay, ToAShortCallAfterASlice) {
+  EXPECT_FALSE(yields(kSticky, {}, kTiming.slice_ns - 1, {.large = false}));
+  EXPECT_TRUE(yields(kSticky, {}, kTiming.slice_ns, {.large = false}));
+}
+
+TEST(MakingWay, NeverToALongCallOrALowerPriority) {
+  EXPECT_FALSE(yields(kSticky, {}, ~u64{0}, {.lane_key = ~0U}));
+  EXPECT_FALSE(yields(kSticky, {}, ~u64{0}, {.priority = -1, .large = false}));
+}
+
+TEST(MakingWay, UnderRoundRobinToAnyoneAfterASlice) {
+  EXPECT_FALSE(yields(kRoundRobin, {}, kTiming.slice_ns - 1, {.priority = 1}));
+  EXPECT_TRUE(yields(kRoundRobin, {}, kTiming.slice_ns, {.priority = -1}));
+}
+
+TEST(MakingWay, WithoutPreemptionToNobody) {
+  EXPECT_FALSE(makes_way(kNoPreemption, kTiming, {traits_of({}), ~u64{0}, false},
+                         traits_of({.priority = INT8_MAX, .large = false}), true));
+}
+
+}  // namespace
+}  // namespace unjam::core
