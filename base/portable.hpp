@@ -26,8 +26,10 @@
 
 #ifdef __CUDA_ARCH__
 #define UNJAM_UNROLL _Pragma("unroll")
+#define UNJAM_NO_UNROLL _Pragma("unroll 1")
 #else
 #define UNJAM_UNROLL
+#define UNJAM_NO_UNROLL
 #endif
 
 namespace unjam::core {
@@ -58,8 +60,21 @@ constexpr u32 kMaxRanks = 64;
 UNJAM_PORTABLE constexpr u64 only(u32 rank) { return u64{1} << rank; }
 UNJAM_PORTABLE constexpr u64 all_of(u32 ranks) { return ranks == 64 ? ~u64{0} : only(ranks) - 1; }
 UNJAM_PORTABLE constexpr bool contains(u64 set, u32 rank) { return ((set >> rank) & 1) != 0; }
-UNJAM_PORTABLE u32 first_of(u64 set) { return static_cast<u32>(cuda::std::countr_zero(set)); }
-UNJAM_PORTABLE constexpr u64 without_first(u64 set) { return set & (set - 1); }
+template <class Set>
+UNJAM_PORTABLE u32 first_of(Set set) {
+  return static_cast<u32>(cuda::std::countr_zero(set));
+}
+template <class Set>
+UNJAM_PORTABLE constexpr Set without_first(Set set) {
+  return set & (set - 1);
+}
+
+// A thread's next index, in a loop that a team shares over ranks, moves or strands. A block has a
+// thread for each, and saying so turns the loop into a single test.
+template <class Team>
+UNJAM_PORTABLE constexpr u32 next_of_few(u32 index) {
+  return Team::kSize >= 2 * kMaxRanks ? ~0U : index + Team::kSize;
+}
 
 UNJAM_PORTABLE constexpr u64 pack(u32 high, u32 low) { return u64{high} << 32 | low; }
 UNJAM_PORTABLE constexpr u32 high_half(u64 word) { return static_cast<u32>(word >> 32); }

@@ -11,6 +11,7 @@
 #include <cuda/std/bit>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #include "collectives/step.hpp"
 
@@ -119,10 +120,10 @@ class Reduction {
     return recipe_.op == ReduceOp::kAverage && action_ == Action::kFinish;
   }
 
-  // Needs divides().
-  UNJAM_PORTABLE Sum average(Sum sum) const {
+  // Needs divides(). The terms of the sum were multiplied by `factor`.
+  UNJAM_PORTABLE Sum average(Sum sum, [[maybe_unused]] Sum factor = 1) const {
     if constexpr (kFloating) {
-      return sum / (static_cast<Sum>(recipe_.members) * (recipe_.relayed ? shrink() : 1));
+      return sum / (static_cast<Sum>(recipe_.members) * (recipe_.relayed ? shrink() : factor));
     } else {
       return static_cast<Sum>(static_cast<T>(sum) / static_cast<T>(recipe_.members));
     }
@@ -146,21 +147,27 @@ class Reduction {
   }
 
   // Reduces a few elements. `load` returns a member's as an array.
-  template <class Load>
-  UNJAM_PORTABLE auto elements(u64 members, Load load) const {
-    decltype(load(0)) results;
-    const auto sums = fold_elements(members, load, 1);
-    bool careful = false;
-    UNJAM_UNROLL
-    for (u32 i = 0; i < results.size(); ++i) {
-      results[i] = narrow(divides() ? average(sums[i]) : sums[i]);
-      careful |= divides() && !recipe_.relayed && needs_care(sums[i]);
-    }
-    if (!careful) return results;
-    const auto shrunk = fold_elements(members, load, shrink());
-    UNJAM_UNROLL
-    for (u32 i = 0; i < results.size(); ++i) {
-      if (needs_care(sums[i])) results[i] = narrow(average(shrunk[i]) / shrink());
+  template <class Set, class Load>
+  UNJAM_PORTABLE auto elements(Set members, Load load) const {
+    decltype(load(0)) results{};
+    u32 open = (1U << results.size()) - 1;
+    // An average whose sum overflowed takes a second pass, with its terms scaled down.
+    UNJAM_NO_UNROLL
+    for (bool again = false; open != 0; again = true) {
+      const Sum factor = again ? shrink() : 1;
+      auto sums = fold_elements(members, load, factor);
+      const u32 wanted = std::exchange(open, 0);
+      if (divides()) {
+        UNJAM_UNROLL
+        for (u32 i = 0; i < sums.size(); ++i) {
+          if (!again && !recipe_.relayed && needs_care(sums[i])) open |= 1U << i;
+          sums[i] = average(sums[i], factor);
+        }
+      }
+      UNJAM_UNROLL
+      for (u32 i = 0; i < sums.size(); ++i) {
+        if ((wanted >> i & 1) != 0) results[i] = narrow(sums[i]);
+      }
     }
     return results;
   }
@@ -195,18 +202,19 @@ class Reduction {
     return Sum{1} / static_cast<Sum>(cuda::std::bit_ceil(u32{recipe_.members}));
   }
 
-  template <class Load>
-  UNJAM_PORTABLE auto fold_elements(u64 members, Load load, Sum factor) const {
+  template <class Set, class Load>
+  UNJAM_PORTABLE auto fold_elements(Set members, Load load, Sum factor) const {
     std::array<Sum, sizeof(load(0)) / sizeof(T)> sums;
     for (Sum& sum : sums) sum = identity();
-    for (; members != 0; members = without_first(members)) {
-      const auto values = load(first_of(members));
-      const Sum times = weight(first_of(members)) * factor;
-      with_fold([&](auto fold) {
+    with_fold([&](auto fold) {
+      UNJAM_NO_UNROLL
+      for (; members != 0; members = without_first(members)) {
+        const auto values = load(first_of(members));
+        const Sum times = weight(first_of(members)) * factor;
         UNJAM_UNROLL
         for (u32 i = 0; i < sums.size(); ++i) sums[i] = fold(sums[i], widen(values[i]), times);
-      });
-    }
+      }
+    });
     return sums;
   }
 

@@ -24,20 +24,21 @@ class Express {
         shape_(work.end.shape),
         link_(team, space.link, work.end) {}
 
-  // Returns whether the ticket is done. The caller syncs the team before it lets go of the strand.
-  UNJAM_PORTABLE bool run(Cursor& saved, u64 patience_ns) {
-    bool hindered = team_.leads() && saved.step != 0;
+  // Returns whether the ticket is done, and does nothing if any thread is `hindered`. The caller
+  // syncs the team before it lets go of the strand.
+  UNJAM_PORTABLE bool run(Cursor& saved, bool hindered, u64 patience_ns) {
     Words inputs = read_inputs(0);
     link_.open();
-    for (u32 p = team_.rank(); p < shape_.members; p += Team::kSize) {
+    for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
       hindered |= static_cast<bool>(link_.poll_header_room(p, turn()));
     }
     if (team_.any(hindered)) return false;
-    for (u32 p = team_.rank(); p < shape_.members; p += Team::kSize) {
+    for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
       link_.write_header(p, turn(), cuda::std::bit_cast<HeaderWords>(own_header()));
     }
 
     u32 done = 0;
+    UNJAM_NO_UNROLL
     for (; done < plan_.step_count; ++done) {
       const Words next_inputs = read_inputs(done + 1);
       if (!await(plan_.steps[done], patience_ns)) break;
@@ -48,7 +49,8 @@ class Express {
         done == plan_.step_count && (met_ || await({0, 0, 0, 0, 0, 0, true}, patience_ns));
 
     team_.sync();  // The counts are about to change.
-    for (u32 p = team_.rank(); p < shape_.members; p += Team::kSize) {
+    for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
+      UNJAM_NO_UNROLL
       for (u32 s = 0; s < done; ++s) {
         link_.count_narrow(p, contains(plan_.steps[s].to, p), contains(plan_.steps[s].from, p));
       }
@@ -116,6 +118,7 @@ class Express {
     if (bytes == 8 && reinterpret_cast<std::uintptr_t>(from) % 8 == 0) {
       memcpy(&word, __builtin_assume_aligned(from, 8), 8);
     } else {
+      UNJAM_NO_UNROLL
       for (u32 i = 0; i < bytes; ++i) word |= static_cast<u64>(from[i]) << 8 * i;
     }
     return word;
@@ -125,6 +128,7 @@ class Express {
     if (bytes == 8 && reinterpret_cast<std::uintptr_t>(to) % 8 == 0) {
       memcpy(__builtin_assume_aligned(to, 8), &word, 8);
     } else {
+      UNJAM_NO_UNROLL
       for (u32 i = 0; i < bytes; ++i) to[i] = static_cast<std::byte>(word >> 8 * i);
     }
   }
@@ -133,10 +137,11 @@ class Express {
   UNJAM_PORTABLE bool await(const ExpressStep& step, u64 patience_ns) {
     const bool meets = step.takes && !met_;
     u64 since_ns = 0;
+    UNJAM_NO_UNROLL
     for (u32 polls = 0;; ++polls) {
       bool lacks = !land(step);
       bool differs = false;
-      for (u32 p = team_.rank(); p < shape_.members; p += Team::kSize) {
+      for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
         if (contains(step.to, p)) {
           lacks |= static_cast<bool>(link_.poll_narrow_room(p, contains(step.to_before, p)));
         }
@@ -190,13 +195,14 @@ class Express {
     for_items(step, [&](const ExpressMove& move, const Item& item) {
       u64 word = 0;
       if (item.in_slice()) {
-        word = combine(move, item.offset, inputs[item.index]);
+        word = combine(step, move, item.offset, inputs[item.index]);
         if (move.output_at != ExpressMove::kNone) {
           store_word(work_.operation.output + move.output_at + item.at, item.own_bytes(), word);
         }
       }
       bool goes_on = item.in_slice();
-      for (u64 rest = move.to; rest != 0; rest = without_first(rest)) {
+      UNJAM_NO_UNROLL
+      for (u32 rest = move.to; rest != 0; rest = without_first(rest)) {
         const u32 peer = first_of(rest);
         goes_on |=
             link_.send_word(peer, contains(step.to_before, peer), item.offset, item.bytes, word);
@@ -205,11 +211,14 @@ class Express {
     });
   }
 
-  UNJAM_PORTABLE u64 combine(const ExpressMove& move, u32 offset, u64 input) const {
+  UNJAM_PORTABLE u64 combine(const ExpressStep& step, const ExpressMove& move, u32 offset,
+                             u64 input) const {
     const auto word_of = [&](u32 member) {
-      return member == shape_.self ? input : link_.landed_word(member, offset);
+      return member == shape_.self
+                 ? input
+                 : link_.landed_word(member, step.from_before >> member & 1, offset);
     };
-    const u64 members = move.from | (move.input_at != ExpressMove::kNone ? only(shape_.self) : 0);
+    const u32 members = move.from | (move.input_at != ExpressMove::kNone ? 1U << shape_.self : 0);
     if (move.action == Action::kCopy) return word_of(first_of(members));
 
     const Operation& operation = work_.operation;

@@ -42,7 +42,7 @@ struct ExpressPlan {
   u8 step_count;
   u8 sources;
   std::array<ExpressStep, kExpressSteps> steps;
-  std::array<ExpressMove, 2 * kExpressMembers> moves;
+  std::array<ExpressMove, std::size_t{2} * kExpressMembers> moves;
 };
 
 // Not valid unless the operation qualifies.

@@ -33,8 +33,8 @@ enum class Progress : u8 { kMoved, kBlocked, kDone, kMismatch };
 struct InterpreterSpace {
   LinkSpace link;
   Assignment work;
+  Step step;
   u32 stride;
-  u32 move_count;
   std::array<Move, kMaxMoves> moves;
   std::array<Transfer, kMaxMoves> transfers;
   std::array<PeerSplit, kMaxRanks> splits;
@@ -52,10 +52,11 @@ class Interpreter {
   // Takes up space.work, which the team has synced on, from where `saved` left it.
   UNJAM_PORTABLE void open(const Cursor& saved) {
     const Assignment& work = space_.work;
-    cursor_ = saved;
+    cursor_.step = saved.step, cursor_.wide = saved.wide;
     met_ = selected_ = false;
     link_.open();
     if (work.operation.splits != nullptr) {
+      UNJAM_NO_UNROLL
       for (u32 p = 0; p < members(); ++p) {
         fetch_from_host(team_, space_.splits[p], work.operation.splits[p]);
       }
@@ -63,13 +64,15 @@ class Interpreter {
     }
     const Plan plan = plan_of(work);
     const u32 moves = move_count(plan);
-    if (team_.leads()) space_.stride = stride_of(plan), space_.move_count = moves;
-    for (u32 i = team_.rank(); i < moves; i += Team::kSize) space_.moves[i] = move_of(plan, i);
+    if (team_.leads()) space_.stride = stride_of(plan), space_.step = step_of(moves);
+    for (u32 i = team_.rank(); i < moves; i = next_of_few<Team>(i))
+      space_.moves[i] = move_of(plan, i);
     team_.sync();
-    for (u32 p = team_.rank(); p < members(); p += Team::kSize) {
+    for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
       // All members have a tagged call by now, so hearing from each of them costs a sender little.
       u64 sources = shape().tagged ? all_of(members()) : only(shape().self);
-      for (u32 i = 0; i < space_.move_count; ++i) sources |= space_.moves[i].from;
+      UNJAM_NO_UNROLL
+      for (u32 i = 0; i < space_.step.count; ++i) sources |= space_.moves[i].from;
       space_.is_source[p] = contains(sources, p) ? 1 : 0;
     }
   }
@@ -77,7 +80,7 @@ class Interpreter {
   // The caller syncs the team before it lets go of the strand.
   UNJAM_PORTABLE void save(Cursor& saved) const {
     link_.save();
-    if (team_.leads()) saved = cursor_;
+    if (team_.leads()) saved.step = cursor_.step, saved.wide = cursor_.wide;
   }
 
   UNJAM_PORTABLE bool has_started() const { return cursor_.step != 0; }
@@ -87,11 +90,15 @@ class Interpreter {
     watch = {};
     if (!has_started()) return greet(watch);
     // Chunks depend on the staging, so a negotiation comes first. Otherwise sending starts at once.
-    const bool negotiates = space_.work.operation.large && !cursor_.wide;
-    if (!selected_ && (met_ || !negotiates)) select();
-    if (!met_ && (negotiates || takes_ || !unfinished_)) {
-      const Progress progress = meet(watch, negotiates);
-      if (progress != Progress::kMoved || negotiates) return progress;
+    const bool negotiates = !met_ && space_.work.operation.large && !cursor_.wide;
+    if (negotiates) {
+      if (const Progress progress = meet(watch, true); progress != Progress::kMoved)
+        return progress;
+    }
+    if (!selected_) select();
+    if (!met_ && (takes_ || !unfinished_)) {
+      if (const Progress progress = meet(watch, false); progress != Progress::kMoved)
+        return progress;
     }
     if (!unfinished_) {
       link_.report(turn() + 1);
@@ -101,7 +108,8 @@ class Interpreter {
     const bool wide = uses_wide();
     watch = link_.poll(wide);
     if (team_.any(static_cast<bool>(watch))) return Progress::kBlocked;
-    team_.move(step());
+    team_.move(space_.step);
+    watch = {};  // It is empty already; saying so frees its registers for the move.
     team_.sync();
     link_.commit(wide, turn());
     ++cursor_.step;
@@ -113,7 +121,7 @@ class Interpreter {
   // for someone else, so a ticket asks this before it is set aside.
   UNJAM_PORTABLE bool finds_mismatch() {
     bool differs = false;
-    for (u32 p = team_.rank(); p < members(); p += Team::kSize) {
+    for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
       Header header{};
       differs |= !read(p, header) && !agrees(p, header);
     }
@@ -146,12 +154,12 @@ class Interpreter {
             space_.splits.data()};
   }
 
-  UNJAM_PORTABLE Step step() const {
+  UNJAM_PORTABLE Step step_of(u32 moves) const {
     const Operation& operation = space_.work.operation;
     return {space_.transfers.data(),
             space_.link.source.data(),
             space_.link.target.data(),
-            space_.move_count,
+            moves,
             shape().self,
             {operation.type, operation.op, shape().members, relays(operation.algorithm),
              space_.scale.data()}};
@@ -182,7 +190,7 @@ class Interpreter {
 
   UNJAM_PORTABLE Progress greet(Watch& watch) {
     const Assignment& work = space_.work;
-    for (u32 p = team_.rank(); p < members() && !watch; p += Team::kSize) {
+    for (u32 p = team_.rank(); p < members() && !watch; p = next_of_few<Team>(p)) {
       watch = link_.poll_header_room(p, turn());
     }
     if (team_.any(static_cast<bool>(watch))) return Progress::kBlocked;
@@ -193,7 +201,7 @@ class Interpreter {
       team_.sync();
     }
     const u32 offer = work.operation.large && !cursor_.wide ? space_.offer[0] : 0;
-    for (u32 p = team_.rank(); p < members(); p += Team::kSize) {
+    for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
       const Header header{signature(&PeerSplit::input_bytes, p), work.operation.scale,
                           work.place.history, offer};
       link_.write_header(p, turn(), cuda::std::bit_cast<HeaderWords>(header));
@@ -209,7 +217,7 @@ class Interpreter {
     bool differs = false;
     bool absent = false;
     bool lacks_offer = false;
-    for (u32 p = team_.rank(); p < members(); p += Team::kSize) {
+    for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
       Header header{};
       if (const Watch missing = read(p, header)) {
         absent = true;
@@ -230,7 +238,8 @@ class Interpreter {
     met_ = true;
     if (negotiates && !team_.any(lacks_offer)) {
       cursor_.wide = true;
-      for (u32 p = team_.rank(); p < members(); p += Team::kSize) {
+      acquire_peer_memory();
+      for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
         space_.link.counts[p].staging =
             space_.work.end.peers[p].heap + (space_.offer[p] - 1) * kHeapGrain;
       }
@@ -244,7 +253,8 @@ class Interpreter {
     const u32 chunk_bytes = uses_wide() ? shape().wide_bytes : shape().narrow_bytes;
     bool unfinished = false;
     bool takes = false;
-    for (u32 i = team_.rank(); i < space_.move_count; i += Team::kSize) {
+    // The last threads do this, while the first may still be publishing the step before.
+    for (u32 i = Team::kSize - 1 - team_.rank(); i < space_.step.count; i = next_of_few<Team>(i)) {
       const Move& move = space_.moves[i];
       const Chunk chunk = chunk_in_step(move, cursor_.step - 1, space_.stride, chunk_bytes);
       Transfer& transfer = space_.transfers[i];

@@ -89,7 +89,7 @@ struct Chunk {
 UNJAM_PORTABLE Chunk chunk_in_step(const Move& move, u64 step, u32 stride, u32 chunk_bytes) {
   if (step < move.phase) return {0, 0, move.bytes == 0};
   const u64 since = step - move.phase;
-  const u64 round = stride == 1 ? since : divide_up(since, stride);
+  const u64 round = stride <= 2 ? (since + stride - 1) >> (stride - 1) : divide_up(since, stride);
   const u64 offset = round * chunk_bytes;
   if (offset >= move.bytes) return {0, 0, true};
   if (round * stride != since) return {0, 0, false};

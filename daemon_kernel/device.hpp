@@ -61,6 +61,8 @@ class Device {
   virtual Memory& memory() = 0;
   virtual Graphs* graphs() = 0;  // Null if it has none.
 
+  // Whether the handle names one queue, whichever thread uses it.
+  virtual bool is_shared(Stream stream) const = 0;
   virtual void launch(const Instance& instance, Stream stream) = 0;
   // Starts an instance on its seat, which is free, and does not wait for it.
   virtual void launch_background(const Instance& instance) = 0;

@@ -20,8 +20,9 @@ class Jobs {
  public:
   UNJAM_PORTABLE explicit Jobs(const RankView& rank) : rank_(rank) {}
 
-  // An async job's stream has reached it.
+  // A posted job's stream has reached it.
   UNJAM_PORTABLE void post(const JobRef& job) const {
+    if (!job.async) return announce(job);  // Its own instance comes next.
     // Pairs with the release in retire.
     if (job.captured && device_atomic(state_of(job).replaying).exchange(1, kAcquire) != 0) {
       system_atomic(rank_.board->overrun).store(job.id, kRelaxed);  // See JobTable::check_graphs.
@@ -81,7 +82,7 @@ class Jobs {
     // The slot's next use comes after one of the releases below.
     device_atomic(state.tally).store(0, kRelaxed);
     device_atomic(state.opened).store(0, kRelaxed);
-    if (job.posted) device_atomic(rank_.state->posted).fetch_sub(1, kRelaxed);
+    if (job.async && job.posted) device_atomic(rank_.state->posted).fetch_sub(1, kRelaxed);
     if (job.captured) return device_atomic(state.replaying).store(0, kRelease);
     if (job.async) {
       device_atomic(state.done_id).store(job.id, kRelease);  // Pairs with has_finished.

@@ -2,6 +2,8 @@
 
 // When a block of the daemon stays and when it goes. For the team's leader alone.
 
+#include <utility>
+
 #include "daemon_kernel/jobs.hpp"
 
 namespace unjam::core {
@@ -17,6 +19,7 @@ struct PresenceSpace {
   bool enlisted;
   bool moved;
   bool stalled;
+  bool was_last;
 };
 
 class Presence {
@@ -46,7 +49,9 @@ class Presence {
   UNJAM_PORTABLE void share_job() {
     if (instance_.role == Role::kBackground) return;
     own_.in_charge = jobs_.take_charge(instance_.job);
-    if (own_.in_charge && instance_.role == Role::kRun) jobs_.announce(instance_.job);
+    if (own_.in_charge && instance_.role == Role::kRun && !instance_.job.posted) {
+      jobs_.announce(instance_.job);
+    }
     if (own_.own_tickets != 0) jobs_.add(instance_.job, own_.own_tickets, own_.own_failed);
     own_.own_tickets = 0;
   }
@@ -94,12 +99,14 @@ class Presence {
   UNJAM_PORTABLE bool background_is_over(u64 now_ns, bool holds_ticket) {
     if (now_ns - own_.started_ns >= rank_.timing.lifetime_ns) return true;
     if (holds_ticket || quiet_ns(now_ns) < rank_.timing.idle_ns) return false;
-    if (rank_.state->active.size() == 0) return true;
-    // Only the rank's last worker sits out a short stall, since a relaunch takes time.
     if (resign() != 0) return true;
-    own_.stalled = quiet_ns(now_ns) >= rank_.timing.stall_ns;
-    if (!own_.stalled) enlist();
-    return own_.stalled;
+    // The rank's last worker sits out a short stall, since a relaunch takes time. When idle, it
+    // visits the desk once more: only a lone worker can report dropped groups' memory free.
+    const bool idle = rank_.state->active.size() == 0;
+    own_.stalled = !idle && quiet_ns(now_ns) >= rank_.timing.stall_ns;
+    if (own_.stalled || (idle && std::exchange(own_.was_last, true))) return true;
+    enlist();
+    return false;
   }
 
   // These return the number of other workers. They pair with Desk::report_quiet.

@@ -133,7 +133,7 @@ struct RankView {
 
 enum class Role : u8 {
   kBackground,  // Serves while there is progress, and may leave work unfinished.
-  kRun,         // Announces `job`, and serves until it is done.
+  kRun,         // Announces `job`, unless that is posted, and serves until it is done.
   kWait,        // Serves until `awaited` is done; `job` only accounts for its blocks.
 };
 

@@ -59,8 +59,9 @@ Result<std::optional<Group>> Group::split(int color, int key) const {
       parent.status.check();
       split_key = core::mix(~parent.key, parent.splits_made++);
     }
-    std::vector<Wish> wishes = own.exchange.gather(split_key, ranks(), Wish{color, key, own.rank},
-                                                   "split " + core::describe_group(ranks()));
+    std::vector<Wish> wishes =
+        own.exchange.gather(split_key, ranks(), Wish{color, key, own.rank},
+                            "split " + core::describe_group(ranks()), parent.key);
     if (color < 0) return std::nullopt;
 
     std::stable_sort(wishes.begin(), wishes.end(), [](Wish a, Wish b) { return a.key < b.key; });

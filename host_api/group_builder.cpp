@@ -79,8 +79,8 @@ class GroupBuilder {
 
   void find_members() {
     const u64 own = rank_.heaps.offset_of(group_.where, group_.shared_memory.get());
-    const std::vector<u64> offsets = rank_.exchange.gather(group_.key, group_.ranks, own,
-                                                           "make " + describe_group(group_.ranks));
+    const std::vector<u64> offsets = rank_.exchange.gather(
+        group_.key, group_.ranks, own, "make " + describe_group(group_.ranks), group_.key);
     for (u32 i = 0; i < group_.size(); ++i) {
       std::byte* heap =
           rank_.heaps.base_of(group_.ranks[i], group_.where, offsets[i] + inbox_at_.back());

@@ -44,7 +44,9 @@ struct HostLane {
   std::unordered_map<u64, LastWithTag> pending_tags;
   std::atomic<bool> asked_for_staging = false;
   Arena::Block staging;
-  std::unique_ptr<Chain> chain;  // Under Submitter::chaining_.
+  // For untagged calls, and for each tag that has been captured. Used under Submitter::chaining_.
+  std::unique_ptr<Chain> chain;
+  std::unordered_map<u64, std::unique_ptr<Chain>> tag_chains;
 
   bool takes_data() const { return peer < 0 || shape.self == 1; }
   u64 inbox_bytes() const { return takes_data() ? shape.inbox_bytes() : shape.control_bytes(); }
@@ -93,6 +95,7 @@ struct GroupState {
   bool has_handle = true;
   u64 jobs = 0;
   u64 splits_made = 0;
+  u64 left_with_graphs = 0;  // Members that have left, and whose calls nobody could count.
 
   std::mutex plans_mutex;
   std::unordered_map<u64, std::shared_ptr<const CachedPlan>> plans;  // Under plans_mutex.

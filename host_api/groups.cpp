@@ -62,6 +62,7 @@ void Groups::note_leaving(GroupState& group, int peer, const std::string& counts
   const SharedLanes lanes = lanes_shared_with(static_cast<u32>(member - group.ranks.begin()), true);
   for (u32 i = 0; i < lanes.size(); ++i) {
     HostLane& lane = group.lanes[lanes[i]];
+    if (made[i] == ~u64{0}) group.left_with_graphs |= only(peer);
     if (made[i] < lane.call_limit) lane.call_limit = made[i], lane.limited_by = peer;
     check_call_limit(group, lane);
   }
@@ -77,6 +78,7 @@ void Groups::check_call_limit(GroupState& group, const HostLane& lane) {
 
 void Groups::release_if_unused(GroupState& group) {
   if (group.has_handle || group.jobs != 0) return;
+  release_peer_memory();
   for (const int rank : group.ranks) rank_.mesh.send(rank, {Topic::kLetGo, Code::kOk, group.key});
   released_by_[group.key] |= only(rank_.rank);
   std::erase_if(unoffered_, [&](const auto& entry) { return entry.first == &group; });
@@ -92,6 +94,7 @@ void Groups::free_released() {
     const u64 holders = group.rank_set() & ~(released_by_[group.key] | stopped_);
     if (holders != 0 || !rank_.daemon.is_quiet(released.epoch)) return false;
     released_by_.erase(group.key);
+    rank_.exchange.forget(group.key);
     lanes_ -= group.lanes.size();
     return true;
   });
@@ -105,6 +108,7 @@ void Groups::fail(GroupState& group, const Status& status, Tell tell) {
     if (lane.board != nullptr) system_atomic(lane.board->failed).store(1, kRelaxed);
   }
   rank_.daemon.announce_failure();
+  rank_.exchange.cancel(group.key, status);
   if (tell == Tell::kNobody) return;
   for (const int rank : group.ranks) {
     rank_.mesh.send(rank, {Topic::kFailure, status.code(), group.key, 0, 0, status.message()});

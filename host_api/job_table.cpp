@@ -46,8 +46,6 @@ JobRecord* JobTable::find(const JobRef& job) {
 void JobTable::cancel(const JobRef& job, const Status& status) {
   JobRecord* record = find(job);
   if (record == nullptr) return;
-  // Its places in their lanes stay empty, so nothing behind them could run.
-  fail_groups(*record, status);
   std::erase(captured_, job.slot);
   finish(*record, status);
 }

@@ -52,19 +52,24 @@ void Monitor::handle(int peer, Message message) {
       if (message.code == Code::kOk) groups_.note_stopped(peer);
       return;
     case Topic::kHangUp:
-      if (!contains(said_goodbye_, peer)) dead_.emplace_back(peer, Clock::now() + kGraceAfterDeath);
+      gone_.emplace_back(peer, Clock::now() + kGraceAfterDeath);
       return rank_.exchange.note_gone(peer);
     default: return groups_.deliver(peer, message);
   }
 }
 
 void Monitor::mourn() {
-  std::erase_if(dead_, [&](const auto& entry) {
+  std::erase_if(gone_, [&](const auto& entry) {
     const int peer = entry.first;
     if (Clock::now() < entry.second) return false;
-    groups_.note_stopped(peer);
-    groups_.fail_where([&](const GroupState& group) { return contains(group.rank_set(), peer); },
-                       {Code::kPeerLost, fmt::format("rank {} has exited or been killed", peer)},
+    // After a goodbye the call counts tell which groups are stranded, except where graphs replay.
+    const bool died = !contains(said_goodbye_, peer);
+    if (died) groups_.note_stopped(peer);
+    const auto stranded = [&](const GroupState& group) {
+      return contains(died ? group.rank_set() : group.left_with_graphs, peer);
+    };
+    const char* fate = died ? "has exited or been killed" : "has destroyed its context";
+    groups_.fail_where(stranded, {Code::kPeerLost, fmt::format("rank {} {}", peer, fate)},
                        Tell::kNobody);
     return true;
   });

@@ -31,7 +31,7 @@ class Monitor {
   std::thread thread_;
   std::atomic<bool> stopping_ = false;
   u64 said_goodbye_ = 0;
-  std::vector<std::pair<int, Clock::time_point>> dead_;  // And when their groups fail.
+  std::vector<std::pair<int, Clock::time_point>> gone_;  // And when their groups fail.
 };
 
 }  // namespace unjam::core

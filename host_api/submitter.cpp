@@ -21,8 +21,9 @@ struct Submitter::Handover {
   PeerSplit* next_split = nullptr;
   GraphEnd graph_end = {};
   std::shared_ptr<Outcome> outcome = {};
-  std::vector<HostLane*> chained = {};
+  std::vector<std::unique_ptr<Chain>*> chained = {};
   Instance instance = {};
+  bool reached_device = false;
 
   u64 call_bytes() const { return requests.size() > 1 ? requests.size() * sizeof(CallSpec) : 0; }
 };
@@ -41,9 +42,7 @@ std::shared_ptr<Outcome> Submitter::start(std::span<const Request> requests,
                                           std::optional<Stream> stream) {
   Handover handover{requests, stream, true, stream ? capture_of(*stream) : 0};
   handover.outcome = std::make_shared<Outcome>();
-  prepare(handover);
-  enter(handover);
-  if (handover.stream) launch(handover);
+  hand_over(handover);
   // Where launches block, the caller would sit out the whole instance.
   if (handover.capture == 0 && rank_.device->traits().waiting != Waiting::kOnHostOnly) {
     launcher_.pump();
@@ -57,9 +56,7 @@ Status Submitter::run(std::span<const Request> requests, Stream stream) {
   if (waiting == Waiting::kOnHostOnly && handover.capture == 0)
     return wait(*start(requests, stream));
   if (waiting == Waiting::kInline) handover.outcome = std::make_shared<Outcome>();
-  prepare(handover);
-  enter(handover);
-  launch(handover);
+  hand_over(handover);
   if (!handover.outcome) return {};
   wait_until(*handover.outcome, Clock::time_point::max());
   return handover.outcome->status;
@@ -76,6 +73,14 @@ u64 Submitter::capture_of(Stream stream) {
 
 u32 Submitter::blocks_for(u64 tickets) const {
   return low_half(least<u64>(tickets, rank_.daemon.view().max_blocks));
+}
+
+void Submitter::hand_over(Handover& handover) {
+  prepare(handover);
+  const bool shared = handover.stream && rank_.device->is_shared(*handover.stream);
+  const StreamTurns::Turn turn(stream_turns_, shared ? handover.stream : std::nullopt);
+  enter(handover);
+  if (handover.stream) launch(handover);
 }
 
 // Everything that may call CUDA, and so must happen outside the mutex.
@@ -136,7 +141,7 @@ void Submitter::enter(Handover& handover) {
   instance.blocks = handover.async ? 0 : blocks_for(handover.tickets);
   job.total = tally_of(handover.tickets, instance.blocks);
   job.async = handover.async;
-  job.posted = handover.async && handover.stream;
+  job.posted = handover.async ? handover.stream.has_value() : !handover.chained.empty();
   job.captured = handover.capture != 0;
   job.direct = !handover.async && submission.count == 1 && calls[0].numbering == Numbering::kHost;
   submission.job = instance.job = job;
@@ -192,6 +197,10 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
   if (request.tag) {
     call.numbering = Numbering::kTag;
     call.tag = *request.tag;
+    // The desk takes calls with a captured tag as they arrive, so they must arrive in order.
+    if (handover.capture != 0 || lane.tag_chains.contains(call.tag)) {
+      handover.chained.push_back(&lane.tag_chains[call.tag]);
+    }
     if (handover.capture != 0) return call;
     call.id = ++last_call_id_;
     const LastWithTag own{call.id, record.job.id, record.job.slot};
@@ -208,7 +217,7 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
   } else if (lane.in_graphs) {
     call.numbering = Numbering::kArrival;
     call.place = lane.next;
-    handover.chained.push_back(&lane);
+    handover.chained.push_back(&lane.chain);
   } else {
     call.place = take_place(lane.next, call.operation);
     call.lead = lane.hazards.add(request.footprint, call.place.ticket, lane.next.ticket);
@@ -223,32 +232,37 @@ void Submitter::launch_instance(const Instance& instance, Stream stream) {
   rank_.device->launch(instance, stream);
 }
 
-void Submitter::launch(Handover& handover) {
-  Device& device = *rank_.device;
-  Instance& instance = handover.instance;
+// Only the announcement is chained: a later call must not wait for this one to finish.
+void Submitter::post(Handover& handover) {
   Stream stream = *handover.stream;
   std::unique_lock chaining(chaining_, std::defer_lock);
-  bool launched = false;
+  if (!handover.chained.empty()) chaining.lock();
+  for (std::unique_ptr<Chain>* chain : handover.chained) {
+    if (!*chain) *chain = rank_.device->graphs()->make_chain(true);
+    (*chain)->follow(stream);
+  }
+  rank_.device->post(rank_.daemon.view(), handover.instance.job, stream);
+  handover.reached_device = true;
+  for (std::unique_ptr<Chain>* chain : handover.chained) (*chain)->extend(stream);
+  if (handover.outcome && handover.outcome->start) handover.outcome->start->extend(stream);
+}
+
+void Submitter::launch(Handover& handover) {
+  Instance& instance = handover.instance;
   try {
-    if (!handover.chained.empty()) chaining.lock();
-    for (HostLane* lane : handover.chained) {
-      if (!lane->chain) lane->chain = device.graphs()->make_chain(true);
-      lane->chain->follow(stream);
-    }
-    if (handover.async) {
-      device.post(rank_.daemon.view(), instance.job, stream);
-    } else {
-      instance.rank = rank_.daemon.view();
-      instance.role = Role::kRun;
-      instance.timeout_ns = handover.capture != 0 ? handover.timeout.count() : 0;
-      launch_instance(instance, stream);
-    }
-    launched = true;
-    for (HostLane* lane : handover.chained) lane->chain->extend(stream);
-    if (handover.outcome && handover.outcome->start) handover.outcome->start->extend(stream);
+    if (instance.job.posted) post(handover);
+    if (handover.async) return;
+    instance.rank = rank_.daemon.view();
+    instance.role = Role::kRun;
+    instance.timeout_ns = handover.capture != 0 ? handover.timeout.count() : 0;
+    launch_instance(instance, *handover.stream);
   } catch (const Error& error) {
     const std::lock_guard lock(rank_.mutex);
-    if (!launched) jobs_.cancel(instance.job, error.status());
+    // The calls' places in their lanes may stay empty, and nothing behind them could run.
+    for (const Request& request : handover.requests) {
+      groups_.fail(*request.group, error.status(), Tell::kPeers);
+    }
+    if (!handover.reached_device) jobs_.cancel(instance.job, error.status());
     throw;
   }
 }

@@ -6,6 +6,7 @@
 
 #include "host_api/job_table.hpp"
 #include "host_api/request.hpp"
+#include "host_api/stream_turns.hpp"
 
 namespace unjam::core {
 
@@ -33,10 +34,12 @@ class Submitter {
   struct Handover;
 
   u64 capture_of(Stream stream);
+  void hand_over(Handover& handover);
   void prepare(Handover& handover);
   void enter(Handover& handover);
   void fill_record(Handover& handover, JobRecord& record);
   CallSpec number(Handover& handover, const Request& request, JobRecord& record);
+  void post(Handover& handover);
   void launch(Handover& handover);
   void launch_instance(const Instance& instance, Stream stream);
   bool launch_waiter(const Outcome& outcome, Stream stream, u64 capture);
@@ -48,6 +51,7 @@ class Submitter {
   Launcher& launcher_;
   Status refusal_;
   u64 last_call_id_ = 0;
+  StreamTurns stream_turns_;
   std::mutex chaining_;                   // Keeps a chained launch and its two events together.
   std::atomic<u64> stream_launches_ = 0;  // A statistic: it orders nothing.
 };

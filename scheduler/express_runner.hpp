@@ -15,11 +15,15 @@ UNJAM_PORTABLE bool run_express(Team& team, InterpreterSpace& space, const CallS
   const Assignment work = assignment_of(call, ticket);
   Strand& strand = lane.strands[work.end.strand];
 
-  const bool hindered = (team.rank() == Team::kSize / 2 && lane.has_failed()) ||
-                        poll_earlier_calls(team, lane, work, call.lead);
+  const bool behind = static_cast<bool>(poll_earlier_calls(team, lane, work, call.lead));
   const bool claimed = team.leads() && try_claim(lane, call.shape.strands, ticket);
-  const bool done = !team.any(hindered || (team.leads() && !claimed)) &&
-                    Express<Team>(team, space, work, plan).run(strand.cursor, patience_ns);
+  bool done = false;
+  if (!team.any(behind || (team.leads() && !claimed))) {
+    // Only after the claim: a failure may have cut the strand's last ticket short.
+    const bool hindered = (team.rank() == Team::kSize / 2 && lane.has_failed()) ||
+                          (team.rank() == Team::kSize / 4 && strand.cursor.step != 0);
+    done = Express<Team>(team, space, work, plan).run(strand.cursor, hindered, patience_ns);
+  }
   team.sync();
   if (claimed) release_strand(strand, work.turn + (done ? 1 : 0));
   return done;

@@ -97,7 +97,7 @@ template <class Team>
 UNJAM_PORTABLE Watch poll_earlier_calls(Team& team, Lane& lane, const Assignment& work, u32 lead) {
   if (lead == kNoLimit || lead >= work.place.ticket) return {};
   const u32 strands = work.end.shape.strands;
-  for (u32 s = Team::kSize - 1 - team.rank(); s < strands; s += Team::kSize) {
+  for (u32 s = Team::kSize - 1 - team.rank(); s < strands; s = next_of_few<Team>(s)) {
     u64& word = lane.strands[s].claim;
     const u64 claim = device_atomic(word).load(kAcquire);  // Pairs with release_strand.
     if (turn_of_claim(claim) < turns_before(work.place.ticket - lead, s, strands))

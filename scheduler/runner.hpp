@@ -67,7 +67,7 @@ class Runner {
     watch_ = {};
     const u32 trust = space_.strand->trust;
     const bool failed = team_.leads() && space_.lane->has_failed();
-    const Cursor cursor = space_.strand->cursor;
+    const Cursor cursor{space_.strand->cursor.step, space_.strand->cursor.wide};
     const bool behind = cursor.step == 0 && is_behind();
     interpreter_.open(cursor);
     if (team_.leads()) space_.trust = trust;

@@ -15,7 +15,7 @@ struct JobRef {
   u64 total;  // The tally at which it is complete; see daemon_kernel/jobs.hpp.
   u32 slot;
   bool async;     // No instance of the daemon is bound to wait for it.
-  bool posted;    // Async, and announced by a stream.
+  bool posted;    // A kernel of its own announces it to the desk, in stream order.
   bool captured;  // Part of a CUDA graph: it runs once per replay, unseen by the host.
   bool direct;    // One call, which its own instance starts on before the desk has seen it.
 };

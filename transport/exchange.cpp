@@ -7,7 +7,8 @@
 namespace unjam::core {
 
 std::vector<std::string> Exchange::gather_bytes(u64 key, std::span<const int> members,
-                                                const std::string& own, std::string_view purpose) {
+                                                const std::string& own, std::string_view purpose,
+                                                u64 group) {
   const Message message{.topic = Topic::kShare, .key = key, .text = own};
   for (const int member : members) mesh_.send(member, message);
 
@@ -35,6 +36,7 @@ std::vector<std::string> Exchange::gather_bytes(u64 key, std::span<const int> me
       parts_.erase(key);
       return texts;
     }
+    if (const auto found = cancelled_.find(group); found != cancelled_.end()) found->second.check();
     if (closed_) fail(Code::kAborted, "rank {}'s context was destroyed", rank_);
     if (late) {
       fail(Code::kTimeout, "rank {} timed out after {:g} s waiting for {} to {}", rank_,
@@ -47,6 +49,17 @@ void Exchange::withdraw(u64 key, std::span<const int> members, const Error& reas
   for (const int member : members) {
     mesh_.send(member, {Topic::kShare, reason.code(), key, 0, 0, reason.what()});
   }
+}
+
+void Exchange::cancel(u64 group, const Status& reason) {
+  const std::lock_guard lock(mutex_);
+  cancelled_.emplace(group, reason);
+  changed_.notify_all();
+}
+
+void Exchange::forget(u64 group) {
+  const std::lock_guard lock(mutex_);
+  cancelled_.erase(group);
 }
 
 void Exchange::deliver(int peer, Message message) {

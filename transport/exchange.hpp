@@ -21,11 +21,11 @@ class Exchange {
   // withdrawn, gone or not come in time; `purpose` finishes the phrase "waiting for rank 2 to".
   template <class Value>
   std::vector<Value> gather(u64 key, std::span<const int> members, const Value& own,
-                            std::string_view purpose) {
+                            std::string_view purpose, u64 group = 0) {
     static_assert(std::has_unique_object_representations_v<Value>);
     const std::string bytes(reinterpret_cast<const char*>(&own), sizeof own);
     std::vector<Value> values;
-    for (const std::string& part : gather_bytes(key, members, bytes, purpose)) {
+    for (const std::string& part : gather_bytes(key, members, bytes, purpose, group)) {
       std::memcpy(&values.emplace_back(), part.data(), least(part.size(), sizeof own));
     }
     return values;
@@ -33,6 +33,10 @@ class Exchange {
 
   // Makes the exchange fail for members that have not finished it.
   void withdraw(u64 key, std::span<const int> members, const Error& reason);
+
+  // Makes exchanges on behalf of `group` fail, until it is forgotten.
+  void cancel(u64 group, const Status& reason);
+  void forget(u64 group);
 
   // For the thread that polls the mesh.
   void deliver(int peer, Message message);
@@ -43,7 +47,8 @@ class Exchange {
 
  private:
   std::vector<std::string> gather_bytes(u64 key, std::span<const int> members,
-                                        const std::string& own, std::string_view purpose);
+                                        const std::string& own, std::string_view purpose,
+                                        u64 group);
 
   Mesh& mesh_;
   int rank_;
@@ -51,6 +56,7 @@ class Exchange {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<u64, std::map<int, Message>> parts_;
+  std::map<u64, Status> cancelled_;
   u64 gone_ = 0;
   bool closed_ = false;
 };

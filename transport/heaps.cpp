@@ -1,6 +1,7 @@
 #include "transport/heaps.hpp"
 
 #include "base/fail.hpp"
+#include "transport/link.hpp"
 
 namespace unjam::core {
 namespace {
@@ -114,6 +115,7 @@ void Heaps::map_delivered() {
       View& view = view_of(peer, where);
       view.space->import(segment.offset, segment.bytes, *segment.file);
       view.mapped += segment.bytes;
+      release_peer_memory();
       mesh_.send(peer, {Topic::kMapped, Code::kOk, segment.key, view.mapped});
     } catch (const Error& error) {
       heap(where).views[peer].failure = error.status();

@@ -14,6 +14,17 @@
 
 namespace unjam::core {
 
+// A peer offers staging only after this process has mapped it, and has let go of what it held
+// before. That order runs through another process; these two state it within this one as well, for
+// the language's sake and ThreadSanitizer's. On a GPU, the driver orders mappings.
+inline u64 peer_memory_changes = 0;
+inline void release_peer_memory() { system_atomic(peer_memory_changes).fetch_add(1, kRelease); }
+UNJAM_PORTABLE void acquire_peer_memory() {
+#ifndef __CUDA_ARCH__
+  static_cast<void>(system_atomic(peer_memory_changes).load(kAcquire));
+#endif
+}
+
 using HeaderWords = std::array<u32, kHeaderWords>;
 
 // The part of a saved context that belongs to one peer. The counts wrap.
@@ -73,7 +84,7 @@ class Link {
 
   // Loads the strand's saved counts. The caller syncs the team before the first step.
   UNJAM_PORTABLE void open() {
-    for (u32 p = team_.rank(); p < shape_.members; p += Team::kSize) {
+    for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
       // Pairs with the store in publish_narrow_progress.
       const u64 progress = system_atomic(control_from(p).narrow_progress).load(kRelaxed);
       space_.inbox[p] = end_.peers[p].inbox;
@@ -87,7 +98,7 @@ class Link {
   }
 
   UNJAM_PORTABLE void save() const {
-    for (u32 p = team_.rank(); p < shape_.members; p += Team::kSize)
+    for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p))
       end_.saved[p] = space_.counts[p];
   }
 
@@ -117,40 +128,49 @@ class Link {
   // nothing that a saved context or a peer could see.
   UNJAM_PORTABLE Watch poll(bool wide) {
     Watch watch;
-    for (u32 p = team_.rank(); p < shape_.members && !watch; p += Team::kSize) {
+    for (u32 p = team_.rank(); p < shape_.members && !watch; p = next_of_few<Team>(p)) {
       watch = wide ? poll_wide(p) : poll_narrow(p);
     }
     if (!wide && !watch) watch = land_narrow();
     return watch;
   }
 
-  // Publishes the step. The team has synced since it last touched a source or a target.
+  // Publishes the step. The team has synced since it last touched a source or a target. The first
+  // threads may still be at it when the others return to set up the next step.
   UNJAM_PORTABLE void commit(bool wide, u32 turn) {
     if (!wide) {
       send_narrow();
       team_.sync();
     }
-    for (u32 p = team_.rank(); p < shape_.members; p += Team::kSize) {
+    u64 to_tell = 0;
+    for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
       EdgeCounts& counts = space_.counts[p];
       const u32 sent = space_.send_bytes[p] != 0 ? 1 : 0;
       const u32 taken = space_.take_bytes[p] != 0 ? 1 : 0;
       space_.send_bytes[p] = space_.take_bytes[p] = 0;
-      if (!wide) {
-        count_narrow(p, sent, taken);
-        if (taken != 0) publish_narrow_progress(p, turn);
-      } else if (sent + taken != 0) {
+      if (wide) {
         counts.wide_sent += sent, counts.wide_taken += taken;
-        // Publishes the slot just written and frees the one just read. Pairs with poll_wide.
-        system_atomic(control_to(p).wide_progress)
-            .store(pack(counts.wide_sent, counts.wide_taken), kRelease);
+      } else {
+        count_narrow(p, sent, taken);
       }
+      if (taken != 0 || (wide && sent != 0)) to_tell |= only(p);
     }
     team_.sync();
+    for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
+      if (!contains(to_tell, p)) continue;
+      if (wide) {
+        // Publishes the slot just written and frees the one just read. Pairs with poll_wide.
+        system_atomic(control_to(p).wide_progress)
+            .store(pack(space_.counts[p].wide_sent, space_.counts[p].wide_taken), kRelease);
+      } else {
+        publish_narrow_progress(p, turn);
+      }
+    }
   }
 
   // Tells every peer how far this member has come.
   UNJAM_PORTABLE void report(u32 finished_turns) {
-    for (u32 p = team_.rank(); p < shape_.members; p += Team::kSize) {
+    for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
       if (p != shape_.self) publish_narrow_progress(p, finished_turns);
     }
   }
@@ -182,14 +202,14 @@ class Link {
     UNJAM_UNROLL
     for (u32 p = 0; p < kPeers; ++p) {
       if (peers >> p == 0) break;
-      if ((peers >> p & 1) != 0) complete &= !land_pair(p, offset, pairs[p]);
+      if ((peers >> p & 1) != 0) complete &= !land_pair(p, ahead >> p & 1, offset, pairs[p]);
     }
     return complete;
   }
 
-  UNJAM_PORTABLE u64 landed_word(u32 peer, u32 offset) const {
+  UNJAM_PORTABLE u64 landed_word(u32 peer, u32 ahead, u32 offset) const {
     u64 word = 0;
-    memcpy(&word, __builtin_assume_aligned(&space_.landed[scratch_at(peer, offset)], 8), 8);
+    memcpy(&word, __builtin_assume_aligned(&space_.landed[scratch_at(peer, offset, ahead)], 8), 8);
     return word;
   }
 
@@ -268,13 +288,16 @@ class Link {
     const u32 shift = first_of(shape_.narrow_bytes);
     const u32 mask = shape_.narrow_bytes - 1;
     const u32 end = u32{shape_.members} << shift;
+    UNJAM_NO_UNROLL
     for (u32 at = 8 * team_.rank(); at < end; at += 8 * Team::kSize) {
       if (!visit(at >> shift, at & mask) && Team::kSize == 1) at |= mask & ~7U;
     }
   }
 
-  UNJAM_PORTABLE u32 scratch_at(u32 peer, u32 offset) const {
-    return peer * shape_.narrow_bytes + offset;
+  // A message that is one ahead lands apart, since other threads may still be reading the last.
+  // Only collective lanes have such messages, and they need half of the scratch.
+  UNJAM_PORTABLE u32 scratch_at(u32 peer, u32 offset, u32 ahead = 0) const {
+    return ahead * (kNarrowScratchBytes / 2) + peer * shape_.narrow_bytes + offset;
   }
   UNJAM_PORTABLE u64* word_in(u64* slots, u32 message, u32 offset) const {
     return slots + (message % kSlots * shape_.narrow_bytes + offset) / 4;
@@ -288,9 +311,9 @@ class Link {
             message};
   }
 
-  UNJAM_PORTABLE Watch land_pair(u32 peer, u32 offset, const FlaggedPair& pair) {
+  UNJAM_PORTABLE Watch land_pair(u32 peer, u32 ahead, u32 offset, const FlaggedPair& pair) {
     const u64 word = pack(low_half(pair.high), low_half(pair.low));
-    memcpy(__builtin_assume_aligned(&space_.landed[scratch_at(peer, offset)], 8), &word, 8);
+    memcpy(__builtin_assume_aligned(&space_.landed[scratch_at(peer, offset, ahead)], 8), &word, 8);
     if (!belongs_to(pair.low, pair.message)) return {&pair.words[0], pair.low};
     return belongs_to(pair.high, pair.message) ? Watch{} : Watch{&pair.words[1], pair.high};
   }
@@ -299,7 +322,7 @@ class Link {
     Watch watch;
     for_narrow_payload([&](u32 peer, u32 offset) {
       if (watch || offset >= space_.take_bytes[peer]) return false;
-      watch = land_pair(peer, offset, load_pair(peer, 0, offset));
+      watch = land_pair(peer, 0, offset, load_pair(peer, 0, offset));
       return true;
     });
     return watch;

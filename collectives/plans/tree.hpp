@@ -49,6 +49,7 @@ struct Tree {
     node.height = depth_of(places) + above;
     if (place > 0) node.depth = depth_of(place) + above;
     if (node.depth > 0) node.parent = only(rank_at(place / 2));
+    UNJAM_NO_UNROLL
     for (u32 child = most(2 * place, 1U); child <= least(2 * place + 1, places); ++child) {
       node.children |= only(rank_at(child));
       if (2 * child <= places) node.inner_children |= only(rank_at(child));

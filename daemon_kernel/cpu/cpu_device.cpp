@@ -48,6 +48,7 @@ class CpuDevice final : public Device {
   Memory& memory() override { return *memory_; }
   Graphs* graphs() override { return nullptr; }
 
+  bool is_shared(Stream /*stream*/) const override { return false; }
   void launch(const Instance& instance, Stream /*stream*/) override {
     start_blocks(instance, 1);
     run_block(instance, 0);

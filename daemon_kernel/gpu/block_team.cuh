@@ -24,7 +24,13 @@ class BlockTeam {
   // With `overlaps`, the stream's next kernel may be set up while this one finishes.
   __device__ BlockTeam(Space& space, bool overlaps) : space_(space), overlaps_(overlaps) {}
 
-  __device__ u32 rank() const { return threadIdx.x; }
+  // Read afresh each time. Otherwise the compiler works out every address that depends on it ahead
+  // of the daemon's loop, and then has to spill them.
+  __device__ u32 rank() const {
+    u32 index;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+    return index;
+  }
   __device__ bool leads() const { return threadIdx.x == 0; }
   __device__ void sync() const { __syncthreads(); }
   __device__ bool any(bool vote) const { return __syncthreads_or(vote) != 0; }
@@ -45,7 +51,7 @@ class BlockTeam {
     if (waited_ns > 20'000) __nanosleep(500);
   }
 
-  __device__ void move(const Step& step) const { run_step<kSize / kWarpSize>(step); }
+  __device__ void move(const Step& step) const { run_step(step); }
 
   // The next kernel's blocks hold SMs while they wait and serve nobody, so they are let in only
   // when this call no longer depends on anything that has yet to be launched.

@@ -70,6 +70,8 @@ class CudaDevice final : public Device {
   Memory& memory() override { return *memory_; }
   Graphs* graphs() override { return &graphs_; }
 
+  bool is_shared(Stream stream) const override { return stream != cudaStreamPerThread; }
+
   void launch(const Instance& instance, Stream stream) override {
     // Set up while the stream's previous kernel is still running; the daemon waits for that itself.
     const bool early = launches_early_ && instance.job.direct;

@@ -9,6 +9,10 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     unjam_daemon(const __grid_constant__ Instance instance) {
   __shared__ BlockTeam::Space team_space;
   __shared__ WorkerSpace worker_space;
+  [[maybe_unused]] __shared__ volatile char warmed[kWarps];
+  // Each line of the arguments misses the cache once. Better all now than one after another.
+  const u32 line = threadIdx.x / kWarpSize * 64;
+  if (line < sizeof instance) warmed[line / 64] = reinterpret_cast<const char*>(&instance)[line];
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();  // It may have been launched before its stream was ready.
 #endif

@@ -1,20 +1,27 @@
 #pragma once
 
 // The GPU's copy-and-reduce loops. A step's transfers are cut into tiles that warps take in turn,
-// with no barrier between them, so that one warp's loads overlap another's stores. The caller's
-// buffers are read and written as streams, which leaves L2 to the staging.
+// with no barrier between them, so that one warp's loads overlap another's stores. A block needs
+// about 128 KiB of loads in flight to keep its stores going.
+//
+// The caller's buffers are read and written as streams, which leaves L2 to the staging. The loops
+// are not inlined, so that each has all the registers to itself.
 
 #include "collectives/arithmetic.hpp"
+#include "daemon_kernel/gpu/kernels.hpp"
 
 namespace unjam::core {
 
 constexpr u32 kWarpSize = 32;
-constexpr u32 kCopyUnroll = 8;
-constexpr u32 kCopyTileBytes = kCopyUnroll * kWarpSize * sizeof(uint4);
+constexpr u32 kWarps = kBlockThreads / kWarpSize;
+constexpr u32 kWarpBytes = kWarpSize * sizeof(uint4);
+constexpr u32 kCopyUnroll = 16;
+constexpr u32 kCopyTileBytes = kCopyUnroll * kWarpBytes;
+constexpr u32 kSourcesAtOnce = 4;
 
-// Vectors that a thread reduces at once; one-byte types need four times the registers for theirs.
+// Vectors that a thread reduces at once. Narrow types need more registers for their sums.
 __host__ __device__ constexpr u32 reduce_unroll(u64 element_bytes) {
-  return element_bytes == 1 ? 2 : 4;
+  return element_bytes < 4 ? 2 : 4;
 }
 
 __device__ __forceinline__ u32 warp_lane() { return threadIdx.x % kWarpSize; }
@@ -23,23 +30,43 @@ __device__ __forceinline__ u32 misalignment(const Transfer& transfer) {
   return (reinterpret_cast<u64>(transfer.input) | reinterpret_cast<u64>(transfer.output)) % 16;
 }
 
-// Writes the first `count` of the units that a warp holds, interleaved by lane, from byte `at` on.
+// A warp holds kUnroll units in each lane, interleaved; the first `count` of them are in use.
+template <u32 kUnroll, class Visit>
+__device__ __forceinline__ void for_own_units(u32 count, Visit visit) {
+  const int own = static_cast<int>(count - warp_lane());
+#pragma unroll
+  for (int i = 0; i < kUnroll; ++i) {
+    if (i * static_cast<int>(kWarpSize) < own) visit(i, i * kWarpSize);
+  }
+}
+
 template <class Unit, u32 kUnroll>
 __device__ __forceinline__ void store_units(const Step& step, const Transfer& transfer, u32 at,
                                             u32 count, const Unit (&units)[kUnroll]) {
+#pragma unroll 1
   for (u64 rest = transfer.to; rest != 0; rest = without_first(rest)) {
     Unit* target = reinterpret_cast<Unit*>(step.target[first_of(rest)] + at) + warp_lane();
-#pragma unroll
-    for (u32 i = 0; i < kUnroll; ++i) {
-      if (i * kWarpSize + warp_lane() < count) target[i * kWarpSize] = units[i];
-    }
+    for_own_units<kUnroll>(count, [&](u32 i, u32 place) { target[place] = units[i]; });
   }
   if (transfer.output == nullptr) return;
   Unit* output = reinterpret_cast<Unit*>(transfer.output + at) + warp_lane();
-#pragma unroll
-  for (u32 i = 0; i < kUnroll; ++i) {
-    if (i * kWarpSize + warp_lane() < count) __stcs(output + i * kWarpSize, units[i]);
-  }
+  for_own_units<kUnroll>(count, [&](u32 i, u32 place) { __stcs(output + place, units[i]); });
+}
+
+// A peer's data is in staging or in shared memory, so __ldcg will not do. Passing by L1 keeps the
+// daemon's own state there.
+__device__ __forceinline__ uint4 load_from_peer(const uint4* from) {
+  uint4 value;
+  asm volatile("ld.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+               : "l"(from)
+               : "memory");
+  return value;
+}
+
+template <class Unit>
+__device__ __forceinline__ Unit load_from_peer(const Unit* from) {
+  return *from;
 }
 
 template <class Unit, u32 kUnroll>
@@ -48,15 +75,10 @@ __device__ __forceinline__ void load_units(const Step& step, const Transfer& tra
   const Unit* source =
       reinterpret_cast<const Unit*>(step.data_of(transfer, member) + at) + warp_lane();
   if (member == step.self) {
-#pragma unroll
-    for (u32 i = 0; i < kUnroll; ++i) {
-      units[i] = i * kWarpSize + warp_lane() < count ? __ldcs(source + i * kWarpSize) : Unit{};
-    }
+    for_own_units<kUnroll>(count, [&](u32 i, u32 place) { units[i] = __ldcs(source + place); });
   } else {
-#pragma unroll
-    for (u32 i = 0; i < kUnroll; ++i) {
-      units[i] = i * kWarpSize + warp_lane() < count ? source[i * kWarpSize] : Unit{};
-    }
+    for_own_units<kUnroll>(count,
+                           [&](u32 i, u32 place) { units[i] = load_from_peer(source + place); });
   }
 }
 
@@ -68,7 +90,7 @@ __device__ __forceinline__ u32 copy_units(const Step& step, const Transfer& tran
 #pragma unroll 1
   while (end - at >= sizeof(Unit)) {
     const u32 count = least<u32>((end - at) / sizeof(Unit), kCopyUnroll * kWarpSize);
-    Unit units[kCopyUnroll];
+    Unit units[kCopyUnroll] = {};
     load_units(step, transfer, member, at, count, units);
     store_units(step, transfer, at, count, units);
     at += count * sizeof(Unit);
@@ -76,18 +98,17 @@ __device__ __forceinline__ u32 copy_units(const Step& step, const Transfer& tran
   return at;
 }
 
-__device__ __forceinline__ void copy_tile(const Step& step, const Transfer& transfer, u32 at,
-                                          u32 end) {
-  const u32 offset = misalignment(transfer);
-  if (offset == 0) at = copy_units<uint4>(step, transfer, at, end);
-  if (at != end && offset % 4 == 0) at = copy_units<u32>(step, transfer, at, end);
-  if (at != end) copy_units<u8>(step, transfer, at, end);
+// For tails, and for unaligned buffers.
+__device__ __noinline__ inline void copy_ragged(const Step& step, const Transfer& transfer, u32 at,
+                                                u32 end) {
+  if (misalignment(transfer) % 4 == 0) at = copy_units<u32>(step, transfer, at, end);
+  copy_units<u8>(step, transfer, at, end);
 }
 
-// For tails, for unaligned buffers, and for averages that overflow.
+// The same, and for averages that overflow.
 template <class T>
-__device__ __noinline__ void reduce_elements(const Step step, const Transfer& transfer, u32 at,
-                                             u32 end) {
+__device__ __noinline__ void reduce_ragged(const Step& step, const Transfer& transfer, u32 at,
+                                           u32 end) {
   const Reduction<T> reduction(step.recipe, transfer.partial, transfer.action);
   for (at += warp_lane() * sizeof(T); at < end; at += kWarpSize * sizeof(T)) {
     const T value = reduction.element(step, transfer, at);
@@ -113,22 +134,31 @@ __device__ __forceinline__ u32 reduce_vectors(const Step& step, const Transfer& 
 #pragma unroll
   for (Sum& sum : sums) sum = identity;
 
-  // The next member's vectors are under way while this one's are folded in.
-  uint4 vectors[kUnroll];
   T values[kElements];
-  u64 rest = step.contributors(transfer);
-  load_units(step, transfer, first_of(rest), at, count, vectors);
 #pragma unroll 1
-  while (rest != 0) {
-    const Sum weight = reduction.weight(first_of(rest));
-    memcpy(values, vectors, sizeof values);
-    rest = without_first(rest);
-    if (rest != 0) load_units(step, transfer, first_of(rest), at, count, vectors);
-    reduction.with_fold([&](auto fold) {
+  for (u64 unfolded = step.contributors(transfer); unfolded != 0;) {
+    uint4 vectors[kSourcesAtOnce][kUnroll] = {};
+    u64 unloaded = unfolded;
 #pragma unroll
-      for (u32 i = 0; i < kElements; ++i)
-        sums[i] = fold(sums[i], reduction.widen(values[i]), weight);
-    });
+    for (auto& loaded : vectors) {
+      if (unloaded != 0) load_units(step, transfer, first_of(unloaded), at, count, loaded);
+      unloaded = without_first(unloaded);
+    }
+    // The vectors shift down, so that one copy of the folding code serves them all.
+#pragma unroll 1
+    for (; unfolded != unloaded; unfolded = without_first(unfolded)) {
+      const Sum weight = reduction.weight(first_of(unfolded));
+      memcpy(values, vectors[0], sizeof values);
+      reduction.with_fold([&](auto fold) {
+#pragma unroll
+        for (u32 i = 0; i < kElements; ++i)
+          sums[i] = fold(sums[i], reduction.widen(values[i]), weight);
+      });
+#pragma unroll
+      for (u32 i = 0; i < (kSourcesAtOnce - 1) * kUnroll; ++i) {
+        vectors[i / kUnroll][i % kUnroll] = vectors[i / kUnroll + 1][i % kUnroll];
+      }
+    }
   }
 
   if (reduction.divides()) {
@@ -142,46 +172,53 @@ __device__ __forceinline__ u32 reduce_vectors(const Step& step, const Transfer& 
   }
 #pragma unroll
   for (u32 i = 0; i < kElements; ++i) values[i] = reduction.narrow(sums[i]);
-  memcpy(vectors, values, sizeof values);
-  store_units(step, transfer, at, count, vectors);
+  uint4 results[kUnroll];
+  memcpy(results, values, sizeof values);
+  store_units(step, transfer, at, count, results);
   return at + count * sizeof(uint4);
 }
 
+// These two take every kWarps-th tile of a transfer, from `at` on.
 template <class T>
-__device__ __noinline__ void reduce_tiles(const Step step, const Transfer& shared, u32 at,
-                                          u32 stride) {
-  constexpr u32 kTileBytes = reduce_unroll(sizeof(T)) * kWarpSize * sizeof(uint4);
-  const Transfer transfer = shared;
-  for (; at < transfer.bytes; at += stride) {
+__device__ __noinline__ void reduce_tiles(const Step& step, const Transfer& transfer, u32 at) {
+  __builtin_assume(__isShared(&step) && __isShared(&transfer));
+  constexpr u32 kTileBytes = reduce_unroll(sizeof(T)) * kWarpBytes;
+  for (; at < transfer.bytes; at += kWarps * kTileBytes) {
     const u32 end = least(at + kTileBytes, transfer.bytes);
     const u32 done = misalignment(transfer) == 0 ? reduce_vectors<T>(step, transfer, at, end) : at;
-    if (done != end) reduce_elements<T>(step, shared, done, end);
+    if (done != end) reduce_ragged<T>(step, transfer, done, end);
   }
 }
 
-template <u32 kWarps>
-__device__ __forceinline__ void run_step(const Step& step) {
+__device__ __forceinline__ void copy_tiles(const Step& step, const Transfer& transfer, u32 at) {
+  if (transfer.to == 0 && transfer.output == nullptr) return;
+  for (; at < transfer.bytes; at += kWarps * kCopyTileBytes) {
+    const u32 end = least(at + kCopyTileBytes, transfer.bytes);
+    const u32 done = misalignment(transfer) == 0 ? copy_units<uint4>(step, transfer, at, end) : at;
+    if (done != end) copy_ragged(step, transfer, done, end);
+  }
+}
+
+__device__ __noinline__ inline void run_step(const Step& step) {
+  __builtin_assume(__isShared(&step));
   u32 first_tile = threadIdx.x / kWarpSize;  // This warp's, in the transfer at hand.
+#pragma unroll 1
   for (u32 i = 0; i < step.count; ++i) {
-    const u32 bytes = step.transfers[i].bytes;
-    if (bytes == 0) continue;
-    const bool copies = step.transfers[i].action == Action::kCopy;
+    const Transfer& transfer = step.transfers[i];
+    __builtin_assume(__isShared(&transfer));
+    if (transfer.bytes == 0) continue;
+    const bool copies = transfer.action == Action::kCopy;
     const u32 tile_bytes =
-        copies ? kCopyTileBytes
-               : reduce_unroll(size_of(step.recipe.type)) * kWarpSize * sizeof(uint4);
-    const u32 start = first_tile * tile_bytes;
-    first_tile = (first_tile - ((bytes + tile_bytes - 1) >> first_of(tile_bytes))) % kWarps;
-    if (start >= bytes) continue;
+        copies ? kCopyTileBytes : reduce_unroll(size_of(step.recipe.type)) * kWarpBytes;
+    const u32 at = first_tile * tile_bytes;
+    first_tile =
+        (first_tile - ((transfer.bytes + tile_bytes - 1) >> first_of(tile_bytes))) % kWarps;
+    if (at >= transfer.bytes) continue;
     if (copies) {
-      const Transfer transfer = step.transfers[i];
-      if (transfer.to == 0 && transfer.output == nullptr) continue;
-      for (u32 at = start; at < bytes; at += kWarps * kCopyTileBytes) {
-        copy_tile(step, transfer, at, least(at + kCopyTileBytes, bytes));
-      }
+      copy_tiles(step, transfer, at);
     } else {
-      with_type(step.recipe.type, [&](auto zero) {
-        reduce_tiles<decltype(zero)>(step, step.transfers[i], start, kWarps * tile_bytes);
-      });
+      with_type(step.recipe.type,
+                [&](auto zero) { reduce_tiles<decltype(zero)>(step, transfer, at); });
     }
   }
 }

@@ -189,6 +189,36 @@ TEST_P(Collectives, PreemptedAfterEveryStep) {
   }
 }
 
+// More lanes than the first staging serves, so the last ones start out narrow.
+TEST_P(Collectives, PreemptedAfterEveryStepWhileALaneIsStillNarrow) {
+  run_job({.ranks = 2, .settings = {{"UNJAM_POLICY", "every_step"}}}, [](Rank& rank) {
+    std::vector<Trial> trials;
+    for (std::uint64_t i = 0; i < 9; ++i) {
+      trials.emplace_back(rank, rank.make_group(), Shape{.count = kLargeCount, .seed = i});
+    }
+    for (const Trial& trial : trials) trial.complete();
+  });
+}
+
+// Back to back, threads of one block drift a step apart. Each call sums the result of the last, so
+// a single wrong word shows at the end.
+TEST_P(Collectives, SmallBlockingCallsBackToBack) {
+  for (const char* plan : {"one_shot", "two_shot"}) {
+    run_job({.ranks = 3, .settings = {{"UNJAM_ALGO", plan}}}, [](Rank& rank) {
+      for (const std::uint32_t count : {37U, 256U, 4096U, 12288U}) {
+        std::vector<std::uint32_t> values(count);
+        for (std::uint32_t i = 0; i < count; ++i) values[i] = i;
+        const Buffer x = rank.buffer_of(values);
+        for (int call = 0; call < thinned(100); ++call) {
+          rank.stream().run(rank.world(), all_reduce(x.data(), x.data(), count, DataType::kUint32));
+          for (std::uint32_t& value : values) value *= 3;
+        }
+        EXPECT_TRUE(x.read<std::uint32_t>() == values) << count;
+      }
+    });
+  }
+}
+
 TEST_P(Collectives, BetweenProcesses) {
   run_job({.ranks = 4, .launch = Launch::kProcesses}, try_each_collective_at_usual_sizes);
 }

@@ -209,6 +209,18 @@ TEST_P(Endings, AnAbortFailsPendingAndLaterCallsOnEveryMember) {
   }
 }
 
+TEST_P(Endings, AnAbortReleasesARankThatIsSplittingTheGroup) {
+  run_job({.ranks = 2}, [](Rank& rank) {
+    const Group group = rank.make_group();
+    if (rank.index() == 0) {
+      std::this_thread::sleep_for(kPause);
+      group.abort();
+    } else {
+      EXPECT_FAILURE(group.split(0, 0), Code::kAborted, {"rank 0"});
+    }
+  });
+}
+
 TEST_P(Endings, AnAbortReleasesBlockedStreams) {
   run_job({.ranks = 3}, [](Rank& rank) {
     const Trial trial(rank, rank.make_group(), {.count = kLargeCount});

@@ -150,6 +150,60 @@ TEST_P(Graphs, ReplaysAndEagerCallsOnOtherStreamsMatchInHostOrder) {
   });
 }
 
+TEST_P(Graphs, CallsWithOneTagMatchInHostOrderAcrossStreams) {
+  run_three_processes([](Rank& rank) {
+    const Group& world = rank.world();
+    const std::vector<Trial> trials =
+        trials_of(rank, world, {{.tag = 7, .seed = 1}, {.tag = 7, .seed = 2}});
+    const Graph first =
+        gpu::capture(rank.stream().handle(), [&] { rank.stream().run(world, trials[0].call()); });
+    if (rank.index() == 0) rank.stream(0).delay(20ms);
+    first(rank.stream(0).handle());
+    rank.stream(1).run(world, trials[1].call());
+    rank.sync_streams();
+    for (const Trial& trial : trials) trial.verify();
+  });
+}
+
+// Rank 0's later calls are chained behind a blocking one that needs the last of them first.
+TEST_P(Graphs, ACapturedGroupsBlockingCallHoldsUpNoOtherGroup) {
+  run_three_processes([](Rank& rank) {
+    const Group one = rank.make_group();
+    const Trial blocking(rank, one, {.seed = 1});
+    const Trial next(rank, one, {.seed = 2});
+    const Trial other(rank, rank.make_group(), {.seed = 3});
+    const Graph unused = gpu::capture(rank.stream().handle(), [&] {
+      rank.stream().run(one, blocking.call());
+      rank.stream().run(other.group(), other.call());
+    });
+    if (rank.index() != 0) MUST(other.start().wait());
+    rank.stream().run(one, blocking.call());
+    const Work work = next.start();
+    if (rank.index() == 0) MUST(other.start().wait());
+    next.finish(work);
+    blocking.verify();
+    other.verify();
+  });
+}
+
+TEST_P(Graphs, AReplayNamesARankThatHasLeft) {
+  run_three_processes([](Rank& rank) {
+    const Trial trial(rank, rank.world(), {});
+    const Graph graph = gpu::capture(rank.stream().handle(),
+                                     [&] { rank.stream().run(rank.world(), trial.call()); });
+    graph(rank.stream().handle());
+    trial.verify();
+    if (rank.index() == 2) {
+      rank.leave();
+    } else {
+      graph(rank.stream().handle());
+      rank.stream().sync();
+      EXPECT_FAILURE(rank.world().status(), Code::kPeerLost, {"rank 2"});
+    }
+    rank.meet();
+  });
+}
+
 TEST_P(Graphs, CapturedWorkCannotBeWaitedForAndAnAbortReleasesItsReplay) {
   run_three_processes([](Rank& rank) {
     const Trial trial(rank, rank.make_group(), {});

@@ -290,6 +290,30 @@ TEST_P(CudaStreams, NoStreamCallWaitsForThePeerOnTheHost) {
   });
 }
 
+TEST_P(CudaStreams, SeveralThreadsQueueBlockingCallsOnOneStream) {
+  run_job({.ranks = 2, .launch = Launch::kProcesses}, [](Rank& rank) {
+    const Buffer x = rank.buffer_of(std::vector<std::uint32_t>{1});
+    const Call scaled_sum =
+        all_reduce(x.data(), x.data(), 1, DataType::kUint32, ReduceOp::kScaledSum)
+            .with_scale(rank.index() + 1.0);
+    constexpr int kThreads = 4;
+    constexpr int kCalls = 100;
+    std::vector<std::thread> threads;
+    threads.reserve(kThreads);
+    for (int i = 0; i < kThreads; ++i) {
+      threads.emplace_back([&] {
+        for (int n = 0; n < kCalls; ++n) {
+          EXPECT_TRUE(rank.world().run(scaled_sum, rank.stream().handle()).ok());
+        }
+      });
+    }
+    for (std::thread& thread : threads) thread.join();
+    std::uint32_t expected = 1;
+    for (int n = 0; n < kThreads * kCalls; ++n) expected *= 3;
+    EXPECT_EQ(x.read<std::uint32_t>(), std::vector{expected});
+  });
+}
+
 TEST_P(CudaStreams, TheDefaultStreamOrdersCallsToo) {
   run_job({.ranks = 2, .launch = Launch::kProcesses}, [](Rank& rank) {
     const Buffer x = rank.buffer_of(std::vector<int>(kLargeCount, 1));
