@@ -221,13 +221,23 @@ class Express {
     const u32 members = move.from | (move.input_at != ExpressMove::kNone ? 1U << shape_.self : 0);
     if (move.action == Action::kCopy) return word_of(first_of(members));
 
+    // With the reduction a constant, sums compile to a short stretch of code. Fetching the general
+    // code takes the GPU longer than all the rest of the step.
+    const ReduceOp op = work_.operation.op;
+    return op == ReduceOp::kSum ? reduce(ReduceOp::kSum, members, word_of)
+                                : reduce(op, members, word_of);
+  }
+
+  // These plans relay no partial results.
+  template <class WordOf>
+  UNJAM_PORTABLE u64 reduce(ReduceOp op, u32 members, WordOf word_of) const {
     const Operation& operation = work_.operation;
-    const Recipe recipe{operation.type, operation.op, shape_.members, false, space_.scale.data()};
+    const Recipe recipe{operation.type, op, shape_.members, false, space_.scale.data()};
     u64 result = 0;
     with_type(operation.type, [&](auto zero) {
       using Values = std::array<decltype(zero), 8 / sizeof(zero)>;
       const Values values =
-          Reduction<decltype(zero)>(recipe, 0, move.action).elements(members, [&](u32 member) {
+          Reduction<decltype(zero)>(recipe, 0, Action::kFinish).elements(members, [&](u32 member) {
             const u64 word = word_of(member);
             Values loaded;
             memcpy(static_cast<void*>(&loaded), &word, sizeof word);

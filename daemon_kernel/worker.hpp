@@ -73,7 +73,9 @@ class Worker {
 
  private:
   // A moving ticket looks up this often. All members count alike, so they pause in the same step.
+  // A direct call leaves new work to the background instance, and so looks less often.
   static constexpr u32 kStepsBetweenLooks = 8;
+  static constexpr u32 kDirectStepsBetweenLooks = 64;
 
   UNJAM_PORTABLE void pause() {
     if (team_.leads()) team_.pause(presence_.quiet_ns(team_.now_ns()));
@@ -154,7 +156,9 @@ class Worker {
   // Returns whether it got anywhere.
   UNJAM_PORTABLE bool run_ticket() {
     const bool every_step = rank_.policy == Policy::kEveryStep;
-    const auto [outcome, steps] = runner_.run(every_step ? 1 : kStepsBetweenLooks);
+    const auto [outcome, steps] = runner_.run(every_step ? 1
+                                              : direct_  ? kDirectStepsBetweenLooks
+                                                         : kStepsBetweenLooks);
     const bool moved = steps != 0 || outcome != Outcome::kStalled;
     if (moved && team_.leads()) presence_.note_progress(team_.now_ns(), steps);
     if (outcome == Outcome::kMoving && !every_step) return true;

@@ -192,7 +192,7 @@ class Link {
   // there. Those in `ahead` are one message on. All loads are under way before the first is used.
   template <u32 kPeers>
   UNJAM_PORTABLE bool land_words(u32 peers, u32 ahead, u32 offset) {
-    std::array<FlaggedPair, kPeers> pairs{};
+    std::array<FlaggedPair, kPeers> pairs;  // Clearing it would cost more than the loads.
     UNJAM_UNROLL
     for (u32 p = 0; p < kPeers; ++p) {
       if (peers >> p == 0) break;
