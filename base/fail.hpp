@@ -21,8 +21,10 @@ template <class... Args>
 // For a system call that has just failed and set errno.
 [[noreturn]] inline void fail_system(std::string_view doing) {
   const int error = errno;
-  fail(error == ENOMEM || error == ENOSPC ? Code::kOutOfMemory : Code::kSystem, "cannot {}: {}",
-       doing, std::generic_category().message(error));
+  // Shared memory is a file, and so runs into the limits on files too.
+  const bool no_memory = error == ENOMEM || error == ENOSPC || error == EFBIG;
+  fail(no_memory ? Code::kOutOfMemory : Code::kSystem, "cannot {}: {}", doing,
+       std::generic_category().message(error));
 }
 
 }  // namespace unjam::core

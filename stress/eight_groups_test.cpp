@@ -148,6 +148,8 @@ TEST_P(Daemon, OneLaunchServesManyAsyncCalls) {
   run_job({.ranks = 2}, [](Rank& rank) {
     constexpr std::uint64_t kCalls = 1'000;
     const Buffer x = rank.buffer_of(std::vector<int>(kCalls, 1));
+    // The instance that set up the world group could serve them all.
+    EXPECT_TRUE(eventually([&] { return rank.context().counters().live_daemons == 0; }));
     const std::uint64_t before = rank.context().counters().daemon_launches;
     rank.meet();
     std::vector<Work> works;
@@ -162,6 +164,23 @@ TEST_P(Daemon, OneLaunchServesManyAsyncCalls) {
     const std::uint64_t launches = rank.context().counters().daemon_launches - before;
     EXPECT_GE(launches, 1U);
     EXPECT_LE(launches, kCalls / 10);
+  });
+}
+
+// The early rank's instance shrinks to one block while it waits.
+TEST_P(Daemon, HelpersBringTheWidthBackForALatePeer) {
+  run_job({.ranks = 2, .settings = {{"UNJAM_MAX_BLOCKS", "3"}}}, [](Rank& rank) {
+    constexpr std::size_t kCount = 8 * kMiB;
+    const Buffer x = rank.buffer_of(std::vector<int>(kCount, 1));
+    const std::uint64_t before = rank.context().counters().daemon_launches;
+    rank.meet();
+    if (rank.index() == 1) std::this_thread::sleep_for(4 * kPause);
+    rank.stream().run(rank.world(), all_reduce(x.data(), x.data(), kCount, DataType::kInt32));
+    EXPECT_TRUE(x.read<int>() == std::vector<int>(kCount, 2));
+    if (rank.index() == 0) {
+      const std::uint64_t own_launch = on_cuda() ? 1 : 0;
+      EXPECT_GT(rank.context().counters().daemon_launches - before, own_launch);
+    }
   });
 }
 

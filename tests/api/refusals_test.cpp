@@ -1,6 +1,9 @@
 // Requests that are refused before anything starts. The context stays usable after each.
 
+#include <sys/resource.h>
+
 #include <cmath>
+#include <csignal>
 #include <cstdint>
 #include <vector>
 
@@ -11,6 +14,7 @@ namespace {
 
 SUITE_ON_CPU_AND_CUDA(Refusals);
 SUITE_ON_CUDA(CudaRefusals);
+SUITE_ON_CPU(CpuRefusals);
 
 constexpr DataType kInt = DataType::kInt32;
 constexpr ReduceOp kSum = ReduceOp::kSum;
@@ -149,6 +153,29 @@ TEST_P(CudaRefusals, PlainHostMemory) {
     std::vector<int> host(4);
     expect_refused(rank, all_reduce(host.data(), x, 4, kInt), "input");
     expect_refused(rank, all_reduce(x, host.data(), 4, kInt), "output");
+  });
+}
+
+// A limit on the size of files stops rank 0's shared memory from growing.
+TEST_P(CpuRefusals, NoMemoryForAnotherGroup) {
+  run_job({.ranks = 2, .launch = Launch::kProcesses}, [](Rank& rank) {
+    rlimit usual{};
+    ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    const rlimit tight{rank.index() == 0 ? kMiB : usual.rlim_cur, usual.rlim_max};
+    ASSERT_NE(std::signal(SIGXFSZ, SIG_IGN), SIG_ERR);
+    ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &tight), 0);
+
+    std::vector<Group> groups;
+    Result<Group> made = rank.context().make_group(rank.all_ranks());
+    while (made.ok() && groups.size() < 200) {
+      groups.push_back(made.value());
+      made = rank.context().make_group(rank.all_ranks());
+    }
+    EXPECT_FAILURE(made, Code::kOutOfMemory, {"shared memory"});
+    expect_usable(rank, rank.world());  // Its large call has to do without wide staging.
+
+    ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &usual), 0);
+    expect_usable(rank, rank.make_group());
   });
 }
 
