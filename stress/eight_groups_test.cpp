@@ -76,7 +76,8 @@ std::uint64_t preemptions_under(const char* policy) {
   const Job job{.ranks = kEightRanks,
                 .settings = {{"UNJAM_POLICY", policy}, {"UNJAM_MAX_BLOCKS", "1"}}};
   return run_job(job, [](Rank& rank) {
-    run_rounds(rank, thinned(40));
+    // In a mere tenth of the rounds, chance can outweigh the policy.
+    run_rounds(rank, kSanitized ? 12 : 40);
     rank.report(rank.context().counters().preemptions);
   });
 }
