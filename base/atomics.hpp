@@ -44,7 +44,7 @@ UNJAM_PORTABLE void device_fence() {}
 template <class Team, class Record>
 UNJAM_PORTABLE void fetch_from_host(Team& team, Record& to, Record& from) {
   static_assert(sizeof(Record) % sizeof(u64) == 0 && alignof(Record) >= alignof(u64));
-  static_assert(sizeof(Record) / sizeof(u64) <= 2 * kMaxRanks);
+  static_assert(sizeof(Record) / sizeof(u64) <= 2 * u64{kMaxRanks});
   for (u32 i = team.rank(); i < sizeof(Record) / sizeof(u64); i = next_of_few<Team>(i)) {
     // Ordered by the caller's acquire of whatever announced the record.
     const u64 word = system_atomic(reinterpret_cast<u64*>(&from)[i]).load(kRelaxed);

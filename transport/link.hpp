@@ -64,9 +64,10 @@ struct LinkSpace {
 UNJAM_PORTABLE Watch read_header(EdgeControl& control, u32 turn, HeaderWords& header) {
   auto& words = control.header[turn % kSlots];
   std::array<u64, kHeaderWords> seen{};
-  // Pair with the stores in Link::write_header.
+  // Pair with the stores in Link::write_header. An offer hands over memory that its owner used
+  // before; on a GPU those uses ended behind system fences, so none is needed here.
   UNJAM_UNROLL
-  for (u32 i = 0; i < kHeaderWords; ++i) seen[i] = system_atomic(words[i]).load(kRelaxed);
+  for (u32 i = 0; i < kHeaderWords; ++i) seen[i] = system_atomic(words[i]).load(kFencedAcquire);
   Watch watch;
   UNJAM_UNROLL
   for (u32 i = 0; i < kHeaderWords; ++i) {
@@ -120,7 +121,7 @@ class Link {
     // Pair with the loads in read_header.
     UNJAM_UNROLL
     for (u32 i = 0; i < kHeaderWords; ++i) {
-      system_atomic(words[i]).store(flagged(turn, header[i]), kRelaxed);
+      system_atomic(words[i]).store(flagged(turn, header[i]), kFencedRelease);
     }
   }
 

@@ -14,13 +14,21 @@
 namespace unjam::core {
 namespace {
 
+// A sanitizer makes each step many times longer. Unless its times grow too, the policy sees only
+// late peers and starving tickets.
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+constexpr u64 kSlowdown = 30;
+#else
+constexpr u64 kSlowdown = 1;
+#endif
+
 // A peer that shares a core comes back a time slice later, so these are longer than the GPU's.
 constexpr DeviceTraits kCpuTraits{.ordinal = -1,
                                   .waiting = Waiting::kInline,
                                   .default_blocks = 1,
-                                  .timing = {.patience_ns = 10'000,
+                                  .timing = {.patience_ns = 10'000 * kSlowdown,
                                              .slice_ns = 500'000,
-                                             .starve_ns = 10'000'000,
+                                             .starve_ns = 30'000'000 * kSlowdown,
                                              .desk_ns = 20'000,
                                              .idle_ns = 1'000'000,
                                              .stall_ns = 20'000'000,
