@@ -11,6 +11,7 @@
 //   now_ns()                 a monotonic clock; threads may read different values
 //   pause(waited_ns)         what to do between two polls
 //   move(Step)               the copy-and-reduce loops
+//   prefetch(input, bytes)   a hint, from one thread, that the next move reads this
 //   all_peers_arrived()      a hint that the call in hand no longer depends on a late rank
 //   serve_others()           from now on, that hint may be about another stream's call
 

@@ -268,6 +268,8 @@ class Interpreter {
       if (move.output_at != kNowhere) {
         transfer.output = operation.output + move.output_at + chunk.offset;
       }
+      // Only the first moves: warps start on them while the rest could still be fetched.
+      if (i <= 2 && transfer.input != nullptr) team_.prefetch(transfer.input, chunk.bytes);
       if (move.action == Action::kCopy && transfer.output == transfer.input) {
         transfer.output = nullptr;  // In place, and already there.
       }

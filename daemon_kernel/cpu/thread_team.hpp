@@ -23,6 +23,7 @@ struct ThreadTeam {
   static u64 max(u64 value) { return value; }
   static u64 now_ns() { return Nanoseconds(Clock::now().time_since_epoch()).count(); }
   static void move(const Step& step) { run_step_on_cpu(step); }
+  static void prefetch(const std::byte* /*input*/, u32 /*bytes*/) {}
   static void all_peers_arrived() {}
   static void serve_others() {}
 

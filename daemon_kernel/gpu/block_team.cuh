@@ -53,6 +53,20 @@ class BlockTeam {
 
   __device__ void move(const Step& step) const { run_step(step); }
 
+  // Brings the input into L2 while the step waits for its peers.
+  __device__ void prefetch([[maybe_unused]] const std::byte* input,
+                           [[maybe_unused]] u32 bytes) const {
+#if __CUDA_ARCH__ >= 900
+    if (reinterpret_cast<u64>(input) % 16 != 0 || bytes < 4 * kKiB) return;
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;"
+                 :
+                 : "l"(input), "r"(bytes & ~15U), "l"(policy)
+                 : "memory");
+#endif
+  }
+
   // The next kernel's blocks hold SMs while they wait and serve nobody, so they are let in only
   // when this call no longer depends on anything that has yet to be launched.
   __device__ void all_peers_arrived() const {
