@@ -87,11 +87,20 @@ void compare(Rank& rank, const Settings& settings) {
       join_and_measure(rank, all_reduce_of(kSmallCallBytes), all_reduce_of(kLargeCallBytes));
   if (rank.is_first()) {
     print_footprint(footprint);
+    fmt::print("\nStarting NCCL.\n");
+    command::flush_output();
+  }
+
+  // NCCL connects in its first call. Making that one here shows whose start a hang belongs to.
+  nccl.join(rank);
+  nccl.all_reduce(input, output, 1, rank.device().stream());
+  rank.device().synchronize();
+  rank.team().barrier();
+  if (rank.is_first()) {
     print_race_heading(settings.repeats);
     command::flush_output();
   }
 
-  nccl.join(rank);
   std::uint64_t unjam_wrong = footprint.wrong;
   std::uint64_t nccl_wrong = 0;
   for (const std::size_t bytes : settings.sizes) {

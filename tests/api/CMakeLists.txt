@@ -16,9 +16,11 @@ unjam_add_suites(
 # `cmake --build build --target memcheck` runs a cross-section under compute-sanitizer, on a GPU.
 find_program(UNJAM_COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})
 if(UNJAM_COMPUTE_SANITIZER)
+  # Under the sanitizer, a thread that waits for a blocking call holds up other threads' CUDA calls.
+  # So these are cases in which no rank waits that way before the others have launched.
   set(cases
-      Collectives.BuffersAtOddAddresses Collectives.PreemptedAfterEveryStep
-      UnevenAllToAll.PreemptedAfterEveryStep Messages.EverySizeAndAlignment
+      Collectives.BuffersAtOddAddresses Collectives.SmallBlockingCallsBackToBack
+      UnevenAllToAll.PreemptedAfterEveryStep Numbers.EveryTypeAndReductionInALargeCall
       Matching.EveryCollectiveTakesATag Batches.OneOfEverything* Mismatches.InSmallCalls)
   list(TRANSFORM cases APPEND /cuda)
   list(JOIN cases : filter)

@@ -213,6 +213,7 @@ TEST_P(Collectives, SmallBlockingCallsBackToBack) {
           rank.stream().run(rank.world(), all_reduce(x.data(), x.data(), count, DataType::kUint32));
           for (std::uint32_t& value : values) value *= 3;
         }
+        rank.meet();  // Under compute-sanitizer, a thread that syncs holds up the others' launches.
         EXPECT_TRUE(x.read<std::uint32_t>() == values) << count;
       }
     });
