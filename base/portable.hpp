@@ -21,8 +21,10 @@
 
 #ifdef __CUDACC__
 #define UNJAM_PORTABLE __host__ __device__ __forceinline__
+#define UNJAM_OUT_OF_LINE __host__ __device__ __noinline__ inline
 #else
 #define UNJAM_PORTABLE inline
+#define UNJAM_OUT_OF_LINE inline
 #endif
 
 #ifdef __CUDA_ARCH__

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "collectives/plan.hpp"
+#include "collectives/scale.hpp"
 #include "collectives/signature.hpp"
 #include "collectives/step.hpp"
 #include "transport/link.hpp"
@@ -202,7 +203,7 @@ class Interpreter {
     }
     const u32 offer = work.operation.large && !cursor_.wide ? space_.offer[0] : 0;
     for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
-      const Header header{signature(&PeerSplit::input_bytes, p), work.operation.scale,
+      const Header header{signature(&PeerSplit::input_bytes, p), scale_of(work.operation),
                           work.place.history, offer};
       link_.write_header(p, turn(), cuda::std::bit_cast<HeaderWords>(header));
     }

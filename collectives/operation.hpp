@@ -21,7 +21,7 @@ struct Operation {
   const std::byte* input;
   std::byte* output;
   u64 count;
-  u64 scale;          // The bits of a double for floating types, else of an int64.
+  u64 scale;          // The bits of a double for floating types, else of an int64; or an address.
   PeerSplit* splits;  // In host memory, one for each member; null unless uneven.
   Collective collective;
   DataType type;
@@ -30,6 +30,7 @@ struct Operation {
   Algorithm algorithm;
   u8 tickets;  // The call is cut into this many parts, each for a strand of its own.
   bool large;  // Worth wide staging.
+  bool scale_is_address;
 };
 static_assert(sizeof(Operation) == 48);
 

@@ -91,6 +91,15 @@ bool DaemonMemory::is_quiet(u32 release) const {
   return static_cast<std::int32_t>(quiet - release) >= 0;
 }
 
+void DaemonMemory::announce_rescue(u64 job_id) {
+  system_atomic(view_.board->rescued).store(job_id, kRelaxed);  // See Presence::is_rescued.
+}
+
+bool DaemonMemory::has_reached(const JobRef& job) const {
+  // Written by Jobs::post; nothing is read on the strength of it.
+  return system_atomic(view_.submissions[job.slot].reached_id).load(kRelaxed) == job.id;
+}
+
 u64 DaemonMemory::counter(Counter which) {
   const auto index = static_cast<u32>(which);
   // Written by RankView::count, in any order.

@@ -51,6 +51,11 @@ class DaemonMemory {
   u32 announce_release();
   bool is_quiet(u32 release) const;
 
+  // Sends away the holders of all jobs up to this one.
+  void announce_rescue(u64 job_id);
+  // Whether the stream of a posted async job has got to it. It may lag.
+  bool has_reached(const JobRef& job) const;
+
   u64 counter(Counter which);
 
  private:

@@ -66,6 +66,9 @@ class Device {
   virtual void launch(const Instance& instance, Stream stream) = 0;
   // Starts an instance on its seat, which is free, and does not wait for it.
   virtual void launch_background(const Instance& instance) = 0;
+  // Queues an instance behind the work on `stream` so far and behind earlier holders, without
+  // holding up that stream.
+  virtual void launch_holder(const Instance& instance, Stream stream) = 0;
   // Runs Jobs::post once `stream` gets there.
   virtual void post(const RankView& rank, const JobRef& job, Stream stream) = 0;
 

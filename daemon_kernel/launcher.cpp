@@ -67,6 +67,11 @@ void Launcher::remove(const JobRef& job) {
   }
 }
 
+void Launcher::set_attended(u32 jobs) {
+  const std::lock_guard lock(mutex_);
+  attended_jobs_ = jobs;
+}
+
 void Launcher::wake() {
   const std::lock_guard lock(mutex_);
   poked_ = true;
@@ -74,7 +79,7 @@ void Launcher::wake() {
 }
 
 Nanoseconds Launcher::nap() const {
-  if (jobs_ != 0) return ready_jobs_ + posted_jobs_ != 0 ? 50us : 250us;
+  if (jobs_ != 0) return ready_jobs_ != 0 || has_unattended() ? 50us : 250us;
   // A graph may be replayed at any time, and a busy caller will soon be back.
   return captured_jobs_ != 0 || Clock::now() - last_job_ < 20ms ? 1ms : kLongNap;
 }
@@ -125,13 +130,13 @@ u32 Launcher::blocks_to_launch() {
   if (help_.changed()) return rank_.max_blocks;
   // A caller's thread is known to be running the daemon. A stream may not have got there yet.
   if (device_.traits().waiting == Waiting::kInline && jobs_ > ready_jobs_ + posted_jobs_) return 0;
-  const bool fresh = (ready_jobs_ != 0 && submitted_) || (posted_jobs_ != 0 && doorbell_.changed());
+  const bool fresh = (ready_jobs_ != 0 && submitted_) || (has_unattended() && doorbell_.changed());
   const u32 width = async_tickets_ >= kTicketsForFullWidth ? rank_.max_blocks : 1;
   if (statistics_.running != 0) {
     return fresh && seats_[0].blocks + seats_[1].blocks < width ? width : 0;
   }
   if (fresh) return width;
-  const bool unfinished = ready_jobs_ != 0 || (posted_jobs_ != 0 && left_posted_);
+  const bool unfinished = ready_jobs_ != 0 || (has_unattended() && left_posted_);
   if (!unfinished || Clock::now() < not_before_) return 0;
   return stalled_ ? 1 : width;
 }

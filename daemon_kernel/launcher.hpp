@@ -41,6 +41,8 @@ class Launcher {
   // Bracket a job's life. They make no CUDA call.
   void add(const JobRef& job);
   void remove(const JobRef& job);
+  // So many posted jobs are sure to have a holder at work, and need no background instance.
+  void set_attended(u32 jobs);
   // Makes the thread tick soon.
   void wake();
 
@@ -57,6 +59,7 @@ class Launcher {
 
   void serve();
   Nanoseconds nap() const;
+  bool has_unattended() const { return posted_jobs_ > attended_jobs_; }
   void note_exits();
   u32 blocks_to_launch();
 
@@ -74,6 +77,7 @@ class Launcher {
   u32 captured_jobs_ = 0;
   u32 ready_jobs_ = 0;   // Async, and made ready by the host.
   u32 posted_jobs_ = 0;  // Async, and made ready by a stream or a graph, now or later.
+  u32 attended_jobs_ = 0;
   u64 async_tickets_ = 0;
   bool submitted_ = false;  // A ready job has come since the last launch.
   bool left_posted_ = false;

@@ -12,6 +12,7 @@ struct PresenceSpace {
   u64 started_ns;
   u64 progress_ns;
   u64 help_ns;
+  u64 asked_ns;
   u32 steps_since_help;
   u32 own_tickets;  // Finished on the direct path, and not yet in the job's tally.
   bool own_failed;
@@ -86,7 +87,8 @@ class Presence {
  private:
   UNJAM_PORTABLE bool wait_is_over(u64 now_ns, bool holds_ticket) {
     const JobRef& goal = instance_.goal();
-    if (instance_.role == Role::kWait ? jobs_.has_finished(goal) : jobs_.has_run(goal)) return true;
+    if (instance_.role == Role::kRun ? jobs_.has_run(goal) : jobs_.has_finished(goal)) return true;
+    if (instance_.role == Role::kHold && !holds_ticket && is_rescued(now_ns)) return true;
     // The others give up their SMs, which a call that has not started yet may need.
     if (!own_.in_charge) return !holds_ticket && quiet_ns(now_ns) >= rank_.timing.idle_ns;
     if (instance_.timeout_ns != 0 && now_ns - own_.started_ns >= instance_.timeout_ns) {
@@ -94,6 +96,18 @@ class Presence {
       system_atomic(rank_.board->overdue).store(goal.id, kRelaxed);
     }
     return false;
+  }
+
+  UNJAM_PORTABLE bool is_rescued(u64 now_ns) {
+    constexpr u64 kStallsBeforeAsking = 5;  // Peers are often a little late.
+    if (quiet_ns(now_ns) < rank_.timing.patience_ns) return false;  // The load crosses PCIe.
+    const u64 since_ns = most(own_.progress_ns, own_.asked_ns);
+    if (own_.in_charge && now_ns - since_ns >= kStallsBeforeAsking * rank_.timing.stall_ns) {
+      own_.asked_ns = now_ns;
+      rank_.signal(rank_.board->stall);
+    }
+    // A plain id from DaemonMemory::announce_rescue; it publishes nothing.
+    return system_atomic(rank_.board->rescued).load(kRelaxed) >= instance_.awaited.id;
   }
 
   UNJAM_PORTABLE bool background_is_over(u64 now_ns, bool holds_ticket) {

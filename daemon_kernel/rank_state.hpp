@@ -36,6 +36,7 @@ struct Submission {
   u64 count;
   CallSpec* calls;  // Null if there is just `single`.
   Task* tasks;      // Room for them on the device.
+  u64 reached_id;   // The daemon writes it: the slot's last async job that its stream has reached.
   CallSpec single;
 };
 
@@ -65,10 +66,12 @@ constexpr u32 kExitBits = 3;
 struct Board {
   // Host writes: groups failed so far | groups let go of so far.
   alignas(128) u64 control;
+  u64 rescued;  // The holders of jobs up to this id may leave.
   // Daemon writes.
   alignas(128) u64 quiet;  // Of those let go, how many no worker can still be looking at.
   u64 doorbell;            // A stream has announced an async job.
   u64 help;                // There is more work than workers.
+  u64 stall;               // A holder has long seen no progress.
   u64 alarm;               // Some LaneBoard shows a mismatch.
   u64 overdue;             // The id of a captured job that ran out of time.
   u64 overrun;             // The id of a captured job that was replayed while unfinished.
@@ -135,6 +138,7 @@ enum class Role : u8 {
   kBackground,  // Serves while there is progress, and may leave work unfinished.
   kRun,         // Announces `job`, unless that is posted, and serves until it is done.
   kWait,        // Serves until `awaited` is done; `job` only accounts for its blocks.
+  kHold,        // The same on a stream of ours, for device syncs to wait for; it can be sent away.
 };
 
 // The arguments of one launch of the daemon.
@@ -150,7 +154,7 @@ struct Instance {
   CallSpec call;        // If job.direct.
   ExpressPlan express;  // If it is also small, with a block for each ticket.
 
-  UNJAM_PORTABLE const JobRef& goal() const { return role == Role::kWait ? awaited : job; }
+  UNJAM_PORTABLE const JobRef& goal() const { return role >= Role::kWait ? awaited : job; }
 };
 
 }  // namespace unjam::core

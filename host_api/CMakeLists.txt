@@ -4,6 +4,7 @@ add_library(
   c_api.cpp
   callbacks.cpp
   context.cpp
+  device_choice.cpp
   group.cpp
   group_builder.cpp
   groups.cpp
@@ -12,8 +13,10 @@ add_library(
   monitor.cpp
   rank.cpp
   request.cpp
+  rescuer.cpp
   runtime.cpp
   settings.cpp
+  start_order.cpp
   submitter.cpp
   unique_id.cpp
   waiting.cpp

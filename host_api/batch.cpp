@@ -16,6 +16,7 @@ namespace {
 Result<Work> start_all(const core::BatchState* batch, std::optional<Stream> stream) {
   return core::guarded<Result<Work>>([&] {
     if (batch == nullptr || batch->requests.empty()) return core::Access::make_work({}, {});
+    batch->runtime()->rank.origin.check();
     return core::Access::make_work(batch->runtime(),
                                    batch->runtime()->submitter.start(batch->requests, stream));
   });
@@ -49,7 +50,10 @@ Result<Work> Batch::start(Stream stream) const { return start_all(state_.get(), 
 
 Status Batch::run(Stream stream) const {
   if (size() == 0) return {};
-  return core::guarded([&] { return state_->runtime()->submitter.run(state_->requests, stream); });
+  return core::guarded([&] {
+    state_->runtime()->rank.origin.check();
+    return state_->runtime()->submitter.run(state_->requests, stream);
+  });
 }
 
 }  // namespace unjam

@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "base/fail.hpp"
+#include "host_api/device_choice.hpp"
 #include "host_api/guarded.hpp"
 #include "host_api/handles.hpp"
 #include "transport/cuda_driver.hpp"
@@ -102,9 +103,17 @@ Result<Allocation> Context::allocate(std::size_t bytes) const {
 Counters Context::counters() const { return runtime_->counters(); }
 
 void Context::abort(std::string_view reason) const {
+  if (runtime_->rank.origin.is_foreign()) return;
   const std::lock_guard lock(runtime_->rank.mutex);
   runtime_->groups.fail_where([](const core::GroupState&) { return true; },
                               core::aborted_by(rank(), reason), core::Tell::kPeers);
+}
+
+Result<Allocation> allocate(std::size_t bytes, const Options& options) {
+  return core::guarded<Result<Allocation>>([&] {
+    return core::memory_of(core::read_settings(options).device, options.cuda_device)
+        .allocate(core::most<core::u64>(bytes, 1));
+  });
 }
 
 int cuda_device_count() noexcept { return core::count_gpus(); }

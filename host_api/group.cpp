@@ -53,6 +53,7 @@ Result<std::optional<Group>> Group::split(int color, int key) const {
     };
     core::Rank& own = handle_->runtime->rank;
     core::GroupState& parent = handle_->state;
+    own.origin.check();
     core::u64 split_key = 0;
     {
       const std::lock_guard lock(own.mutex);
@@ -74,13 +75,18 @@ Result<std::optional<Group>> Group::split(int color, int key) const {
 }
 
 Status Group::status() const {
-  const std::lock_guard lock(handle_->runtime->rank.mutex);
-  handle_->runtime->jobs.reap();
-  return handle_->state.status;
+  return core::guarded([&] {
+    core::Runtime& runtime = *handle_->runtime;
+    runtime.rank.origin.check();
+    const std::lock_guard lock(runtime.rank.mutex);
+    runtime.jobs.reap();
+    return handle_->state.status;
+  });
 }
 
 void Group::abort(std::string_view reason) const {
   core::Runtime& runtime = *handle_->runtime;
+  if (runtime.rank.origin.is_foreign()) return;
   const std::lock_guard lock(runtime.rank.mutex);
   runtime.groups.fail(handle_->state, core::aborted_by(runtime.rank.rank, reason),
                       core::Tell::kPeers);

@@ -72,9 +72,15 @@ class GroupBuilder {
     for (u32 i = 0; i < group_.lanes.size(); ++i) {
       HostLane& lane = group_.lanes[i];
       lane.device = reinterpret_cast<Lane*>(group_.private_memory.get() + lane_at_[i]);
+      lane.key = key_of(lane);
       lane.inbox = group_.shared_memory.get() + inbox_at_[i];
       lane.board = new (group_.boards.get() + i * sizeof(LaneBoard)) LaneBoard{};
     }
+  }
+
+  u64 key_of(const HostLane& lane) const {
+    const u64 key = mix(group_.key, lane.shape.tagged ? 1 : 0);
+    return lane.peer < 0 ? key : mix(mix(key, group_.rank_in(lane, 0)), group_.rank_in(lane, 1));
   }
 
   void find_members() {
@@ -100,7 +106,7 @@ class GroupBuilder {
     Lane& lane = *new (image) Lane{};
     lane.shape = host.shape;
     lane.board = host.board;
-    u64 key = mix(group_.key, host.shape.tagged ? 1 : 0);
+    lane.key = high_half(host.key);
     if (host.peer < 0) {
       for (u32 member = 0; member < group_.size(); ++member)
         lane.peers()[member] = end_of(member, index);
@@ -109,9 +115,7 @@ class GroupBuilder {
       lane.peers()[host.shape.self] = end_of(group_.self, index);
       lane.peers()[1 - host.shape.self] =
           end_of(host.peer, pair_lane_index(group_.self, !receives, host.shape.tagged));
-      key = mix(mix(key, group_.rank_in(host, 0)), group_.rank_in(host, 1));
     }
-    lane.key = high_half(key);
   }
 
   void clear(std::byte* memory, u64 bytes) {

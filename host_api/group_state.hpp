@@ -30,6 +30,7 @@ struct CachedPlan {
 struct HostLane {
   LaneShape shape{};
   int peer = -1;  // The other end of a pair lane, as a rank of the group.
+  u64 key = 0;    // The same at all its ends.
   Lane* device = nullptr;
   std::byte* inbox = nullptr;
   LaneBoard* board = nullptr;
@@ -37,7 +38,8 @@ struct HostLane {
   Place next{};
   bool in_graphs = false;  // Once it has been captured, the desk numbers its untagged calls.
   Hazards hazards;
-  u64 calls = 0;  // Outside graphs.
+  u64 calls = 0;    // Outside graphs.
+  u64 history = 0;  // Sums up its captured calls and its finished tags, in no order.
   // Once a member has left the group, the calls that it made: no later one can find its match.
   u64 call_limit = ~u64{0};
   int limited_by = -1;

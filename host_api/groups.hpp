@@ -44,6 +44,8 @@ class Groups {
   // `peer` will never again touch this rank's memory.
   void note_stopped(int peer) { stopped_ |= only(peer); }
 
+  // By key, the groups that have a handle or a job.
+  const std::map<u64, std::unique_ptr<GroupState>>& all() const { return groups_; }
   u64 wide_lanes() const { return wide_lanes_; }
 
  private:

@@ -19,6 +19,14 @@ struct GroupHandle {
 };
 
 struct WorkState {
+  WorkState(std::shared_ptr<Runtime> owner, std::shared_ptr<Outcome> job)
+      : runtime(std::move(owner)), outcome(std::move(job)) {}
+  WorkState(const WorkState&) = delete;
+  WorkState& operator=(const WorkState&) = delete;
+  ~WorkState() {
+    if (runtime) runtime->rescuer.note_drop(*outcome);
+  }
+
   std::shared_ptr<Runtime> runtime;  // Null for an empty batch.
   std::shared_ptr<Outcome> outcome;
 };
@@ -30,7 +38,7 @@ struct Access {
   }
   static const std::shared_ptr<GroupHandle>& handle_of(const Group& group) { return group.handle_; }
   static Work make_work(std::shared_ptr<Runtime> runtime, std::shared_ptr<Outcome> outcome) {
-    return Work(std::make_shared<WorkState>(WorkState{std::move(runtime), std::move(outcome)}));
+    return Work(std::make_shared<WorkState>(std::move(runtime), std::move(outcome)));
   }
   static Context make_context(std::shared_ptr<Runtime> runtime, Group world) {
     return {std::move(runtime), std::move(world)};

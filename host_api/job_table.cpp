@@ -6,10 +6,11 @@
 
 namespace unjam::core {
 
+bool JobTable::has_room_for(u64 jobs) const { return in_use_ + jobs <= slots_for(rank_.settings); }
+
 JobRecord* JobTable::reserve(bool for_user) {
-  const u64 limit = rank_.settings.max_pending;
   const auto full = [&] {
-    return in_use_ == limit + kReserveSlots || (for_user && user_jobs_ == limit);
+    return !has_room_for(1) || (for_user && user_jobs_ == rank_.settings.max_pending);
   };
   if (full()) reap();
   if (full()) return nullptr;
@@ -37,6 +38,17 @@ void JobTable::commit(JobRecord& record) {
     earliest_deadline_ = least(earliest_deadline_, record.deadline);
   }
   launcher_.add(record.job);
+}
+
+void JobTable::note_held(JobRecord& record, std::optional<Stream> stream) {
+  record.held = true;
+  held_stream_ = held_++ == 0 || held_stream_ == stream ? stream : std::nullopt;
+  launcher_.set_attended(held_stream_ ? held_ : 0);
+}
+
+void JobTable::distrust_holders() {
+  held_stream_.reset();
+  launcher_.set_attended(0);
 }
 
 JobRecord* JobTable::find(const JobRef& job) {
@@ -82,7 +94,13 @@ void JobTable::finish(JobRecord& record, const Status& status) {
     calls_finished_ += record.calls;
     on_streams_ -= record.job.async ? 0 : 1;
   }
-  for (const auto& [lane, tag] : record.tags) {
+  if (std::exchange(record.held, false)) {
+    --held_;
+    launcher_.set_attended(held_stream_ ? held_ : 0);
+  }
+  for (const auto& [group, lane, tag] : record.started) {
+    if (!lane->shape.tagged) continue;
+    lane->history += mix(1, tag);
     const auto last = lane->pending_tags.find(tag);
     if (last != lane->pending_tags.end() && last->second.job_id == record.job.id) {
       lane->pending_tags.erase(last);
@@ -98,7 +116,7 @@ void JobTable::finish(JobRecord& record, const Status& status) {
   record.job.id = 0;
   record.calls = 0;
   record.groups.clear();
-  record.tags.clear();
+  record.started.clear();
   record.host_memory.reset();
   record.device_memory.reset();
   record.graph_end.reset();

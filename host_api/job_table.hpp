@@ -23,19 +23,33 @@ struct Outcome {
   Status status;
   std::vector<std::function<void(const Status&)>> callbacks;
 
+  // For a job that holds syncs. See host_api/rescuer.hpp.
+  bool held = false;
+  std::atomic<bool> awaited = false;  // Publishes nothing; see Rescuer::note_wait.
+  bool dropped = false;               // Under Rank::mutex, like the next.
+  std::vector<u64> rescued_groups;    // Their keys; empty unless it has been rescued.
+
   bool is_done() const { return done.load(std::memory_order_acquire); }
+};
+
+// A call outside graphs.
+struct StartedCall {
+  GroupState* group;
+  HostLane* lane;
+  u64 number;  // Its tag, or else the lane's calls before it.
 };
 
 struct JobRecord {
   JobRef job{};   // Its id is 0 while the slot is free.
   u64 calls = 0;  // That the user made; 0 for a wait, and for the library's own.
   std::vector<GroupState*> groups;
-  std::vector<std::pair<HostLane*, u64>> tags;
+  std::vector<StartedCall> started;
   std::shared_ptr<Outcome> outcome;
   Arena::Block host_memory;
   Arena::Block device_memory;
   GraphEnd graph_end;
   bool awaited = false;  // In a graph, something waits for it, so it ends with the graph.
+  bool held = false;     // A holder was launched for it.
 
   // For the message when it times out.
   Clock::time_point deadline = Clock::time_point::max();
@@ -57,6 +71,12 @@ class JobTable {
   void cancel(const JobRef& job, const Status& status);
   JobRecord* find(const JobRef& job);
 
+  bool has_room_for(u64 jobs) const;
+  // Before the commit of a job that gets a holder. Without a stream, its place in line is unknown.
+  void note_held(JobRecord& record, std::optional<Stream> stream);
+  // From now on the holders may not be there when their jobs need them.
+  void distrust_holders();
+
   // Takes in the daemon's completions.
   void reap();
   void check_deadlines();
@@ -72,6 +92,8 @@ class JobTable {
                     std::function<void(const Status&)>& callback);
 
   u64 pending() const { return in_use_ - captured_.size(); }
+  u64 held() const { return held_; }
+  const std::deque<JobRecord>& records() const { return records_; }
   u64 on_streams() const { return on_streams_; }
   bool empty() const { return in_use_ == 0; }
   u64 calls_started() const { return calls_started_; }
@@ -97,6 +119,10 @@ class JobTable {
   u64 in_use_ = 0;
   u64 user_jobs_ = 0;
   u64 on_streams_ = 0;  // Jobs with an instance of their own.
+  u32 held_ = 0;
+  // The stream of all held jobs, if they have just one. Their holders then queue in the order that
+  // the jobs become ready, so a ready job always has one at work.
+  std::optional<Stream> held_stream_;
   u64 calls_started_ = 0;
   u64 calls_finished_ = 0;
   Clock::time_point earliest_deadline_ = Clock::time_point::max();

@@ -6,6 +6,7 @@ namespace unjam::core {
 namespace {
 
 constexpr std::chrono::milliseconds kTick{20};
+constexpr std::chrono::milliseconds kTickWhileHolding{2};  // A sync may be waiting for a rescue.
 
 // A rank that exits right after its last call has left all that its peers need to finish theirs.
 constexpr std::chrono::milliseconds kGraceAfterDeath{1000};
@@ -23,14 +24,17 @@ void Monitor::stop() {
 }
 
 void Monitor::serve() {
+  auto tick = kTick;
   while (!stopping_.load(std::memory_order_relaxed)) {
-    rank_.mesh.poll(kTick, [this](int peer, Message message) { handle(peer, std::move(message)); });
+    rank_.mesh.poll(tick, [this](int peer, Message message) { handle(peer, std::move(message)); });
     const std::lock_guard lock(rank_.mutex);
     jobs_.reap();
     jobs_.check_deadlines();
     jobs_.check_graphs();
     groups_.free_released();
     mourn();
+    rescuer_.tick();
+    tick = jobs_.held() != 0 ? kTickWhileHolding : kTick;
   }
 }
 
@@ -47,6 +51,8 @@ void Monitor::handle(int peer, Message message) {
     case Topic::kMapped:
       rank_.heaps.deliver(peer, std::move(message));
       return groups_.offer_staging();
+    case Topic::kAskOrder: return rescuer_.answer(peer, message);
+    case Topic::kOrder: return rescuer_.deliver(peer, message);
     case Topic::kGoodbye:
       said_goodbye_ |= only(peer);
       if (message.code == Code::kOk) groups_.note_stopped(peer);

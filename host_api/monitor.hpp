@@ -6,14 +6,14 @@
 #include <atomic>
 #include <thread>
 
-#include "host_api/job_table.hpp"
+#include "host_api/rescuer.hpp"
 
 namespace unjam::core {
 
 class Monitor {
  public:
-  Monitor(Rank& rank, Groups& groups, JobTable& jobs, Launcher& launcher)
-      : rank_(rank), groups_(groups), jobs_(jobs), launcher_(launcher) {}
+  Monitor(Rank& rank, Groups& groups, JobTable& jobs, Launcher& launcher, Rescuer& rescuer)
+      : rank_(rank), groups_(groups), jobs_(jobs), launcher_(launcher), rescuer_(rescuer) {}
   ~Monitor() { stop(); }
 
   void start();
@@ -28,6 +28,7 @@ class Monitor {
   Groups& groups_;
   JobTable& jobs_;
   Launcher& launcher_;
+  Rescuer& rescuer_;
   std::thread thread_;
   std::atomic<bool> stopping_ = false;
   u64 said_goodbye_ = 0;

@@ -21,7 +21,7 @@ Rank::Rank(const UniqueId& id, int own_rank, int job_size, const Settings& chose
       size(job_size),
       settings(chosen),
       device(std::move(own_device)),
-      daemon(*device, settings.max_pending + kReserveSlots,
+      daemon(*device, slots_for(settings),
              settings.max_blocks.value_or(device->traits().default_blocks), settings.policy),
       mesh(connect_ranks(fmt::format("{:016x}", hash_of(id)), rank, size, settings.timeout)),
       exchange(mesh, rank, settings.timeout),

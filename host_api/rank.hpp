@@ -6,6 +6,7 @@
 #include "daemon_kernel/daemon_memory.hpp"
 #include "host_api/settings.hpp"
 #include "transport/exchange.hpp"
+#include "transport/fork.hpp"
 #include "transport/heaps.hpp"
 
 namespace unjam::core {
@@ -13,12 +14,17 @@ namespace unjam::core {
 // Slots beyond UNJAM_MAX_PENDING, so that a full queue can still be waited for.
 constexpr u32 kReserveSlots = 1024;
 
+inline u32 slots_for(const Settings& settings) {
+  return settings.max_pending * (settings.holds_syncs ? 2 : 1) + kReserveSlots;
+}
+
 // The services that every part of a context uses.
 struct Rank {
   // Blocks until it is connected to all other ranks.
   Rank(const UniqueId& id, int own_rank, int job_size, const Settings& chosen,
        std::unique_ptr<Device> own_device);
 
+  const Origin origin;
   const int rank;
   const int size;
   const Settings settings;

@@ -39,7 +39,11 @@ class CallChecker {
     // Fields that a call does not use stay zero, so that they cannot make ranks differ.
     Operation& operation = request.operation;
     operation.collective = call_.collective;
-    if (call_.collective != Collective::kBarrier) check_data(request);
+    if (call_.collective != Collective::kBarrier) {
+      check_data(request);
+    } else {
+      request.footprint.written = Range(nullptr, ~u64{0});  // So it follows all before it.
+    }
     if (reduces(call_.collective)) check_reduction(operation);
     choose(request);
     return request;
@@ -152,7 +156,8 @@ class CallChecker {
   }
 
   void check_reduction(Operation& operation) const {
-    const ReduceOp op = call_.op;
+    operation.scale_is_address = call_.op == ReduceOp::kScaledSumAt;
+    const ReduceOp op = operation.scale_is_address ? ReduceOp::kScaledSum : call_.op;
     if (op > ReduceOp::kBitwiseXor) refuse("{} is no reduction", static_cast<int>(op));
     const bool scales = op == ReduceOp::kAverage || op == ReduceOp::kScaledSum;
     if (is_floating(call_.type) ? op >= ReduceOp::kLogicalAnd
@@ -163,6 +168,11 @@ class CallChecker {
     if (op != ReduceOp::kScaledSum) return;
 
     const auto* whole = std::get_if<std::int64_t>(&call_.scale);
+    if (operation.scale_is_address) {
+      const auto* address = std::bit_cast<const void*>(whole != nullptr ? *whole : 0);
+      operation.scale = buffer(address, 0, size_of(call_.type), "scale").begin;
+      return;
+    }
     const double real =
         whole != nullptr ? static_cast<double>(*whole) : std::get<double>(call_.scale);
     if (is_floating(call_.type)) {
@@ -211,6 +221,7 @@ class CallChecker {
 }  // namespace
 
 Request make_request(Rank& rank, GroupState& group, const Call& call) {
+  rank.origin.check();
   return CallChecker(rank, group, call).check();
 }
 

@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "base/fail.hpp"
+#include "host_api/device_choice.hpp"
 #include "host_api/group_builder.hpp"
-#include "transport/cuda_driver.hpp"
 
 namespace unjam::core {
 namespace {
@@ -24,23 +24,6 @@ struct Card {
   u32 size;
   u64 nonce;
 };
-
-std::unique_ptr<Device> open_device(DeviceKind kind, std::optional<int> gpu) {
-  if (kind > DeviceKind::kCuda) {
-    fail(Code::kInvalidArgument, "{} is no kind of device", static_cast<int>(kind));
-  }
-  const int gpus = kind == DeviceKind::kCpu ? 0 : count_gpus();
-  if (gpus == 0 && kind != DeviceKind::kCuda) return make_cpu_device();
-  if (gpus == 0) {
-    fail(Code::kInvalidArgument, "CUDA was asked for, but there is no GPU with a CUDA 13 driver");
-  }
-  int ordinal = gpu.value_or(0);
-  if (!gpu) check_cuda(cudaGetDevice(&ordinal), "find the current GPU");
-  if (ordinal < 0 || ordinal >= gpus) {
-    fail(Code::kInvalidArgument, "cuda_device is {}, but the GPUs are 0 to {}", ordinal, gpus - 1);
-  }
-  return make_cuda_device(ordinal);
-}
 
 // Closed contexts that a queued kernel or a live graph may still use. Never destroyed: at exit,
 // CUDA may be gone already.
@@ -76,7 +59,8 @@ Runtime::Runtime(const UniqueId& id, int own_rank, int size, const Settings& set
                 }}),
       jobs(rank, groups, launcher),
       submitter(rank, groups, jobs, launcher),
-      monitor_(rank, groups, jobs, launcher) {}
+      rescuer(rank, groups, jobs),
+      monitor_(rank, groups, jobs, launcher, rescuer) {}
 
 std::shared_ptr<Runtime> Runtime::join(const UniqueId& id, int rank, int size,
                                        const Settings& settings, std::optional<int> gpu) {
@@ -86,8 +70,12 @@ std::shared_ptr<Runtime> Runtime::join(const UniqueId& id, int rank, int size,
   if (rank < 0 || rank >= size) {
     fail(Code::kInvalidArgument, "the rank is {}, but must be from 0 to {}", rank, size - 1);
   }
-  auto runtime =
-      std::make_shared<Runtime>(id, rank, size, settings, open_device(settings.device, gpu));
+  // A forked child has neither the threads to join nor a right to the GPU's memory.
+  const auto destroy = [](const Runtime* runtime) {
+    if (!runtime->rank.origin.is_foreign()) delete runtime;
+  };
+  const std::shared_ptr<Runtime> runtime(
+      new Runtime(id, rank, size, settings, open_device(settings.device, gpu)), destroy);
   try {
     runtime->monitor_.start();
     runtime->agree_with_peers();
@@ -149,6 +137,7 @@ void Runtime::agree_with_peers() {
 }
 
 u64 Runtime::next_key(std::span<const int> members) {
+  rank.origin.check();
   u64 hash = 0;
   for (const int member : members) hash = mix(hash, member);
   const std::lock_guard lock(rank.mutex);
@@ -179,6 +168,7 @@ GroupState& Runtime::make_group(u64 key, std::vector<int> members) {
 }
 
 void Runtime::drop_group(GroupState& group) {
+  if (rank.origin.is_foreign()) return;
   const std::lock_guard lock(rank.mutex);
   groups.leave(group);
   group.has_handle = false;
@@ -186,6 +176,7 @@ void Runtime::drop_group(GroupState& group) {
 }
 
 Counters Runtime::counters() {
+  if (rank.origin.is_foreign()) return {};
   const std::lock_guard lock(rank.mutex);
   jobs.reap();
   const Launcher::Statistics launches = launcher.statistics();
@@ -238,6 +229,7 @@ void Runtime::stop_everything(const Status& status) {
 
 void Runtime::close(const std::shared_ptr<Runtime>& runtime) {
   Rank& rank = runtime->rank;
+  if (rank.origin.is_foreign()) return;
   const Status status(Code::kAborted, fmt::format("rank {}'s context was destroyed", rank.rank));
   runtime->stop_everything(status);
   const bool drained = runtime->has_drained();
@@ -252,7 +244,9 @@ void Runtime::close(const std::shared_ptr<Runtime>& runtime) {
   runtime->jobs.callbacks().close();
 
   const std::lock_guard lock(undrained().mutex);
-  std::erase_if(undrained().runtimes, [](const auto& closed) { return closed->has_drained(); });
+  std::erase_if(undrained().runtimes, [](const auto& closed) {
+    return closed->rank.origin.is_foreign() || closed->has_drained();
+  });
   if (!drained) undrained().runtimes.push_back(runtime);
 }
 

@@ -32,6 +32,7 @@ class Runtime {
   Launcher launcher;
   JobTable jobs;
   Submitter submitter;
+  Rescuer rescuer;
 
  private:
   void agree_with_peers();

@@ -15,6 +15,8 @@ struct Settings {
   std::optional<Algorithm> algorithm;
   bool reproducible = false;
   bool host_links = false;
+  bool holds_syncs = false;
+  bool rescues = true;
   Policy policy = Policy::kSticky;
   std::optional<u32> max_blocks;
   u32 max_pending = 32768;

@@ -24,6 +24,9 @@ struct Submitter::Handover {
   std::vector<std::unique_ptr<Chain>*> chained = {};
   Instance instance = {};
   bool reached_device = false;
+  bool held = false;
+  std::optional<Stream> shared_stream = {};  // `stream`, unless each thread has its own.
+  Instance holder = {};
 
   u64 call_bytes() const { return requests.size() > 1 ? requests.size() * sizeof(CallSpec) : 0; }
 };
@@ -40,7 +43,13 @@ void keep_distinct(std::vector<T>& values) {
 
 std::shared_ptr<Outcome> Submitter::start(std::span<const Request> requests,
                                           std::optional<Stream> stream) {
+  return start(requests, stream, rank_.settings.holds_syncs);
+}
+
+std::shared_ptr<Outcome> Submitter::start(std::span<const Request> requests,
+                                          std::optional<Stream> stream, bool holds_syncs) {
   Handover handover{requests, stream, true, stream ? capture_of(*stream) : 0};
+  handover.held = holds_syncs && stream && handover.capture == 0;
   handover.outcome = std::make_shared<Outcome>();
   hand_over(handover);
   // Where launches block, the caller would sit out the whole instance.
@@ -53,8 +62,9 @@ std::shared_ptr<Outcome> Submitter::start(std::span<const Request> requests,
 Status Submitter::run(std::span<const Request> requests, Stream stream) {
   Handover handover{requests, stream, false, capture_of(stream)};
   const Waiting waiting = rank_.device->traits().waiting;
-  if (waiting == Waiting::kOnHostOnly && handover.capture == 0)
-    return wait(*start(requests, stream));
+  if (waiting == Waiting::kOnHostOnly && handover.capture == 0) {
+    return wait(*start(requests, stream, false));
+  }
   if (waiting == Waiting::kInline) handover.outcome = std::make_shared<Outcome>();
   hand_over(handover);
   if (!handover.outcome) return {};
@@ -77,8 +87,10 @@ u32 Submitter::blocks_for(u64 tickets) const {
 
 void Submitter::hand_over(Handover& handover) {
   prepare(handover);
-  const bool shared = handover.stream && rank_.device->is_shared(*handover.stream);
-  const StreamTurns::Turn turn(stream_turns_, shared ? handover.stream : std::nullopt);
+  if (handover.stream && rank_.device->is_shared(*handover.stream)) {
+    handover.shared_stream = handover.stream;
+  }
+  const StreamTurns::Turn turn(stream_turns_, handover.shared_stream);
   enter(handover);
   if (handover.stream) launch(handover);
 }
@@ -111,7 +123,11 @@ void Submitter::enter(Handover& handover) {
   const std::lock_guard lock(rank_.mutex);
   refusal_.check();
   for (const Request& request : handover.requests) request.group->status.check();
-  JobRecord* record = jobs_.reserve(!handover.requests.front().group->internal);
+  const u64 slots = handover.held ? 2 : 1;
+  if (!jobs_.has_room_for(slots)) jobs_.reap();
+  JobRecord* record = jobs_.has_room_for(slots)
+                          ? jobs_.reserve(!handover.requests.front().group->internal)
+                          : nullptr;
   if (record == nullptr) {
     fail(Code::kQueueFull,
          "rank {}'s queue is full: {} calls or batches are pending, which is UNJAM_MAX_PENDING",
@@ -146,13 +162,16 @@ void Submitter::enter(Handover& handover) {
   job.direct = !handover.async && submission.count == 1 && calls[0].numbering == Numbering::kHost;
   submission.job = instance.job = job;
   if (job.direct) instance.call = calls[0];
-  if (job.direct && instance.blocks == handover.tickets && view.policy != Policy::kEveryStep) {
+  if (job.direct && instance.blocks == handover.tickets && view.policy != Policy::kEveryStep &&
+      !calls[0].operation.scale_is_address) {
     instance.express = handover.requests.front().plan->express;
   }
 
   fill_record(handover, *record);
   record->first_call = calls[0].operation;
+  if (handover.held) jobs_.note_held(*record, handover.shared_stream);
   jobs_.commit(*record);
+  if (handover.held) handover.holder = enter_waiter(*jobs_.reserve(false), job, Role::kHold);
   if (!handover.stream) rank_.daemon.submit(job.slot);
 }
 
@@ -171,6 +190,7 @@ void Submitter::fill_record(Handover& handover, JobRecord& record) {
   handover.outcome->job = record.job;
   handover.outcome->timeout = handover.timeout;
   handover.outcome->capture = handover.capture;
+  handover.outcome->held = handover.held;
   record.outcome = handover.outcome;
 }
 
@@ -192,7 +212,12 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
   }
 
   lane.in_graphs |= handover.capture != 0;
-  lane.calls += handover.capture == 0 ? 1 : 0;
+  if (handover.capture == 0) {
+    record.started.push_back({request.group, &lane, request.tag.value_or(lane.calls)});
+    ++lane.calls;
+  } else {
+    ++lane.history;
+  }
   groups_.check_call_limit(*request.group, lane);
   if (request.tag) {
     call.numbering = Numbering::kTag;
@@ -213,7 +238,6 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
       call.previous_job_id = previous.job_id;
       call.previous_job_slot = previous.job_slot;
     }
-    record.tags.emplace_back(&lane, call.tag);
   } else if (lane.in_graphs) {
     call.numbering = Numbering::kArrival;
     call.place = lane.next;
@@ -251,6 +275,10 @@ void Submitter::launch(Handover& handover) {
   Instance& instance = handover.instance;
   try {
     if (instance.job.posted) post(handover);
+    if (handover.held) {
+      stream_launches_.fetch_add(1, std::memory_order_relaxed);
+      rank_.device->launch_holder(handover.holder, *handover.stream);
+    }
     if (handover.async) return;
     instance.rank = rank_.daemon.view();
     instance.role = Role::kRun;
@@ -261,6 +289,10 @@ void Submitter::launch(Handover& handover) {
     // The calls' places in their lanes may stay empty, and nothing behind them could run.
     for (const Request& request : handover.requests) {
       groups_.fail(*request.group, error.status(), Tell::kPeers);
+    }
+    if (handover.held) {
+      jobs_.cancel(handover.holder.job, error.status());
+      jobs_.distrust_holders();
     }
     if (!handover.reached_device) jobs_.cancel(instance.job, error.status());
     throw;

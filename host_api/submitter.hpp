@@ -21,7 +21,9 @@ class Submitter {
 
   bool test(const Outcome& outcome);
   Status wait(const Outcome& outcome);
-  bool wait_until(const Outcome& outcome, Clock::time_point deadline);
+  bool wait_until(const Outcome& outcome, Clock::time_point deadline) {
+    return await(outcome, deadline, false);
+  }
   Status stream_wait(const Outcome& outcome, Stream stream);
 
   // Later calls fail with this. The caller holds Rank::mutex.
@@ -33,6 +35,8 @@ class Submitter {
  private:
   struct Handover;
 
+  std::shared_ptr<Outcome> start(std::span<const Request> requests, std::optional<Stream> stream,
+                                 bool holds_syncs);
   u64 capture_of(Stream stream);
   void hand_over(Handover& handover);
   void prepare(Handover& handover);
@@ -42,6 +46,8 @@ class Submitter {
   void post(Handover& handover);
   void launch(Handover& handover);
   void launch_instance(const Instance& instance, Stream stream);
+  bool await(const Outcome& outcome, Clock::time_point deadline, bool launches);
+  Instance enter_waiter(JobRecord& record, const JobRef& awaited, Role role);
   bool launch_waiter(const Outcome& outcome, Stream stream, u64 capture);
   u32 blocks_for(u64 tickets) const;
 

@@ -23,20 +23,21 @@ bool Submitter::test(const Outcome& outcome) {
 }
 
 Status Submitter::wait(const Outcome& outcome) {
-  const Waiting waiting = rank_.device->traits().waiting;
-  if (waiting == Waiting::kInline && !test(outcome)) launch_waiter(outcome, nullptr, 0);
-  // Launching here spares a stream's job the wait for the launcher's next look.
-  const auto stop_polling = Clock::now() + kPollingTime;
-  while (waiting == Waiting::kOnStream && !test(outcome) && Clock::now() < stop_polling) {
-    launcher_.pump();
+  if (rank_.device->traits().waiting == Waiting::kInline && !test(outcome)) {
+    launch_waiter(outcome, nullptr, 0);
   }
-  wait_until(outcome, Clock::time_point::max());
+  await(outcome, Clock::time_point::max(), rank_.device->traits().waiting == Waiting::kOnStream);
   return outcome.status;
 }
 
-bool Submitter::wait_until(const Outcome& outcome, Clock::time_point deadline) {
+// Launching here spares a stream's job the wait for the launcher's next look, but can wait for the
+// driver's lock.
+bool Submitter::await(const Outcome& outcome, Clock::time_point deadline, bool launches) {
   const auto stop_polling = least(deadline, Clock::now() + kPollingTime);
-  while (!test(outcome) && Clock::now() < stop_polling) std::this_thread::yield();
+  while (!test(outcome) && Clock::now() < stop_polling) {
+    if (launches) launcher_.pump();
+    std::this_thread::yield();
+  }
   if (outcome.is_done()) return true;
   std::unique_lock lock(rank_.mutex);
   return jobs_.finished().wait_until(lock, least(deadline, deadline_in(Nanoseconds::max())),
@@ -64,26 +65,33 @@ Status Submitter::stream_wait(const Outcome& outcome, Stream stream) {
   return wait(outcome);
 }
 
+// Commits `record`, which accounts for the instance's blocks. The caller holds Rank::mutex.
+Instance Submitter::enter_waiter(JobRecord& record, const JobRef& awaited, Role role) {
+  Instance instance{};
+  instance.rank = rank_.daemon.view();
+  instance.role = role;
+  instance.blocks = blocks_for(low_half(awaited.total));
+  instance.awaited = awaited;
+  record.job.total = tally_of(0, instance.blocks);
+  record.awaited = true;
+  instance.job = record.job;
+  jobs_.commit(record);
+  return instance;
+}
+
 // Whoever waits, works: the wait is an instance of the daemon. Returns false if there is no room.
 bool Submitter::launch_waiter(const Outcome& outcome, Stream stream, u64 capture) {
   Instance instance{};
-  instance.rank = rank_.daemon.view();
-  instance.role = Role::kWait;
-  instance.blocks = blocks_for(low_half(outcome.job.total));
-  instance.timeout_ns = outcome.capture != 0 ? outcome.timeout.count() : 0;
-  instance.awaited = outcome.job;
   GraphEnd graph_end = capture != 0 ? rank_.device->graphs()->watch_capture(stream) : nullptr;
   {
     const std::lock_guard lock(rank_.mutex);
     if (outcome.capture != 0) refusal_.check();
     JobRecord* record = refusal_.ok() ? jobs_.reserve(false) : nullptr;
     if (record == nullptr) return false;
-    record->job.total = tally_of(0, instance.blocks);
     record->job.captured = capture != 0;
     record->graph_end = std::move(graph_end);
-    record->awaited = true;
-    instance.job = record->job;
-    jobs_.commit(*record);
+    instance = enter_waiter(*record, outcome.job, Role::kWait);
+    instance.timeout_ns = outcome.capture != 0 ? outcome.timeout.count() : 0;
     if (JobRecord* awaited = jobs_.find(outcome.job)) awaited->awaited = true;
   }
   try {

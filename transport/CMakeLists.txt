@@ -5,6 +5,7 @@ add_library(
   cuda_driver.cpp
   cuda_memory.cpp
   exchange.cpp
+  fork.cpp
   heaps.cpp
   host_memory.cpp
   mesh.cpp)

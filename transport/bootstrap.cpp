@@ -15,7 +15,7 @@ namespace unjam::core {
 namespace {
 
 // Changes whenever ranks of different builds could no longer work together.
-constexpr u32 kProtocol = 1;
+constexpr u32 kProtocol = 2;
 
 struct Hello {
   u32 protocol;

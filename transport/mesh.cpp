@@ -21,8 +21,6 @@ struct Envelope {
   u64 bytes;
 };
 
-constexpr std::size_t kMaxTextBytes = 4096;
-
 // The parts of a sendmsg or a recvmsg.
 struct Datagram {
   Datagram(Envelope& envelope, char* text, std::size_t text_bytes)
@@ -62,7 +60,9 @@ bool try_send(int socket, Message& message) {
 Mesh::Mesh(std::vector<File> sockets)
     : connections_(sockets.size()), wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!wake_) fail_system("create an event descriptor");
-  for (std::size_t i = 0; i < sockets.size(); ++i) connections_[i].socket = std::move(sockets[i]);
+  for (std::size_t i = 0; i < sockets.size(); ++i) {
+    connections_[i].socket = UnsharedFile(std::move(sockets[i]));
+  }
 }
 
 void Mesh::send(int peer, Message message) {

@@ -13,6 +13,7 @@
 #include "base/clock.hpp"
 #include "base/file.hpp"
 #include "base/portable.hpp"
+#include "transport/fork.hpp"
 #include "unjam/status.hpp"
 
 namespace unjam::core {
@@ -25,8 +26,13 @@ enum class Topic : u32 {
   kLastCalls,  // The sender will make no more calls on group `key`; `text` holds how many it made.
   kLetGo,      // The sender will never again touch the memory of group `key`.
   kGoodbye,    // The sender is closing; `code` is kOk if its daemon has stopped for good.
+  kAskOrder,   // The sender has stalled, and wants the receiver's kOrder with the same `key`.
+  kOrder,      // `text` is the next piece of the sender's pending calls, which take `bytes` in all.
   kHangUp,     // Never sent: the connection has closed.
 };
+
+// Longer text is cut off.
+constexpr std::size_t kMaxTextBytes = 4096;
 
 struct Message {
   Topic topic;
@@ -60,7 +66,7 @@ class Mesh {
 
  private:
   struct Connection {
-    File socket;
+    UnsharedFile socket;
     std::deque<Message> unsent;
   };
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <mutex>
 
 #include "base/fail.hpp"
 #include "daemon_kernel/device.hpp"
@@ -57,7 +58,9 @@ class CudaDevice final : public Device {
         memory_(make_cuda_memory(ordinal)),
         seats_{OwnStream(context_), OwnStream(context_)},
         spare_(context_),
-        graphs_(context_, spare_.get()) {
+        holders_(context_),
+        graphs_(context_, spare_.get()),
+        before_holder_(graphs_.make_chain(true)) {
     // Asking about a kernel loads it. At its first launch, that would wait for the whole device.
     const CudaScope scope(context_);
     cudaFuncAttributes attributes{};
@@ -81,6 +84,15 @@ class CudaDevice final : public Device {
   void launch_background(const Instance& instance) override {
     start(daemon_kernel(), instance.blocks, kBlockThreads, seats_.at(instance.seat).get(), false,
           instance);
+  }
+
+  void launch_holder(const Instance& instance, Stream stream) override {
+    {
+      const std::lock_guard lock(holder_mutex_);
+      before_holder_->extend(stream);
+      before_holder_->follow(holders_.get());
+    }
+    start(daemon_kernel(), instance.blocks, kBlockThreads, holders_.get(), false, instance);
   }
 
   void post(const RankView& rank, const JobRef& job, Stream stream) override {
@@ -120,7 +132,10 @@ class CudaDevice final : public Device {
   std::unique_ptr<Memory> memory_;
   std::array<OwnStream, kSeats> seats_;
   OwnStream spare_;
+  OwnStream holders_;  // Just one: each stream that waits can take up a hardware queue.
   CudaGraphs graphs_;
+  std::mutex holder_mutex_;
+  std::unique_ptr<Chain> before_holder_;
   bool launches_early_ = false;
 };
 

@@ -48,6 +48,12 @@ struct Call {
   [[nodiscard]] Call with_tag(std::uint64_t value) const { return with(&Call::tag, value); }
   [[nodiscard]] Call with_priority(int value) const { return with(&Call::priority, value); }
   [[nodiscard]] Call with_scale(Scale value) const { return with(&Call::scale, value); }
+  /// Makes it a scaled sum whose factor is one element of the call's type in the device's memory.
+  /// Like the input, that is read while the call runs.
+  [[nodiscard]] Call with_scale_at(const void* address) const {
+    return with(&Call::op, ReduceOp::kScaledSumAt)
+        .with_scale(std::int64_t{reinterpret_cast<std::intptr_t>(address)});
+  }
   [[nodiscard]] Call with_timeout(std::chrono::nanoseconds value) const {
     return with(&Call::timeout, value);
   }
@@ -124,7 +130,8 @@ inline Call receive(void* output, std::size_t count, DataType type, int from) {
   return {Collective::kReceive, nullptr, output, count, type, ReduceOp::kSum, from};
 }
 
-/// Finishes once every rank has started it.
+/// Finishes once every rank has started it. Without a tag, every rank has then also finished the
+/// group's earlier untagged collectives.
 inline Call barrier() { return {}; }
 
 }  // namespace unjam

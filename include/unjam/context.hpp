@@ -64,7 +64,8 @@ using Allocation = std::shared_ptr<void>;
 /// One rank of a job, with its daemon. A process may hold several. Any thread may use it.
 ///
 /// Destroying it gives pending calls half a second and then aborts them; it needs no help from
-/// peers. Its Group and Work objects may outlive it, and then refuse new calls.
+/// peers. Its Group and Work objects may outlive it, and then refuse new calls. So do a forked
+/// child's copies of them, whose end does not disturb the parent.
 class UNJAM_API Context {
  public:
   /// Joins as `rank` of `size` ranks on this host. Blocks until all have, or UNJAM_TIMEOUT_S.
@@ -108,6 +109,9 @@ class UNJAM_API Context {
   std::shared_ptr<core::Runtime> runtime_;
   Group world_;
 };
+
+/// Context::allocate without a context, on the device that join() would choose for these options.
+UNJAM_API Result<Allocation> allocate(std::size_t bytes, const Options& options = {});
 
 /// The number of GPUs that this process can use; 0 without a driver.
 UNJAM_API int cuda_device_count() noexcept;

@@ -57,6 +57,7 @@ enum class ReduceOp : std::uint8_t {
   kBitwiseAnd,
   kBitwiseOr,
   kBitwiseXor,
+  kScaledSumAt = 64,  ///< Set by Call::with_scale_at. Among ranks, it matches kScaledSum.
 };
 
 /// The size of one element in bytes.

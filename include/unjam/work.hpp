@@ -17,7 +17,8 @@ struct WorkState;
 
 /// An async call or batch. Copies refer to the same work, any thread may use them, and dropping
 /// them cancels nothing. Only these functions tell that it has finished: a stream or device sync
-/// does not. Work that was started during CUDA graph capture allows stream_wait() alone.
+/// does not, except as docs/api.md says of UNJAM_HOLD_SYNCS. Work that was started during CUDA
+/// graph capture allows stream_wait() alone.
 class UNJAM_API Work {
  public:
   /// Whether it has finished, well or badly. Never blocks.

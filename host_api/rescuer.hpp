@@ -1,0 +1,56 @@
+#pragma once
+
+// With UNJAM_HOLD_SYNCS=1 each async call on a stream gets a *holder*: an instance of the daemon
+// that stays until the call has finished, so that a device sync waits for it. If ranks start calls
+// in different orders, that sync may keep a rank from starting what its peers need. This part of
+// the monitor sees that, and *rescues* the rank by sending its holders away.
+//
+// The program may then read unfinished data, unless it waits. So a rescue needs every unfinished
+// call to have a handle or a wait, and dropping a rescued handle without a wait ends its groups.
+
+#include "host_api/job_table.hpp"
+#include "host_api/start_order.hpp"
+
+namespace unjam::core {
+
+class Rescuer {
+ public:
+  Rescuer(Rank& rank, Groups& groups, JobTable& jobs)
+      : rank_(rank), groups_(groups), jobs_(jobs), stall_(rank.daemon.view().board->stall) {}
+
+  // For the monitor's thread, under Rank::mutex.
+  void tick();
+  void answer(int peer, const Message& question);
+  void deliver(int peer, const Message& piece);
+
+  // From any thread, without the mutex. The first is for when the caller has seen the work finish,
+  // or has made a stream wait for it.
+  static void note_wait(Outcome& outcome) {
+    // Read by note_drop, which the handle's reference count orders after this.
+    outcome.awaited.store(true, std::memory_order_relaxed);
+  }
+  void note_drop(Outcome& outcome);
+
+ private:
+  OrderReport describe() const;
+  bool may_rescue() const;
+  void ask();
+  void conclude();
+  void rescue();
+
+  Rank& rank_;
+  Groups& groups_;
+  JobTable& jobs_;
+  BoardWatch stall_;
+
+  u64 round_ = 0;
+  u64 unanswered_ = 0;                // Ranks; 0 between rounds.
+  std::vector<std::string> answers_;  // By rank.
+  Clock::time_point round_end_;
+  Clock::time_point next_round_;
+  Nanoseconds gap_{0};
+  u64 finished_before_ = 0;  // The rank's calls, at the last round.
+  bool logged_ = false;
+};
+
+}  // namespace unjam::core
