@@ -156,7 +156,7 @@ class CallChecker {
   }
 
   void check_reduction(Operation& operation) const {
-    operation.scale_is_address = call_.op == ReduceOp::kScaledSumAt;
+    operation.scale_is_address = call_.op == kScaledSumAt;
     const ReduceOp op = operation.scale_is_address ? ReduceOp::kScaledSum : call_.op;
     if (op > ReduceOp::kBitwiseXor) refuse("{} is no reduction", static_cast<int>(op));
     const bool scales = op == ReduceOp::kAverage || op == ReduceOp::kScaledSum;

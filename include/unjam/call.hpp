@@ -51,7 +51,7 @@ struct Call {
   /// Makes it a scaled sum whose factor is one element of the call's type in the device's memory.
   /// Like the input, that is read while the call runs.
   [[nodiscard]] Call with_scale_at(const void* address) const {
-    return with(&Call::op, ReduceOp::kScaledSumAt)
+    return with(&Call::op, kScaledSumAt)
         .with_scale(std::int64_t{reinterpret_cast<std::intptr_t>(address)});
   }
   [[nodiscard]] Call with_timeout(std::chrono::nanoseconds value) const {

@@ -57,8 +57,10 @@ enum class ReduceOp : std::uint8_t {
   kBitwiseAnd,
   kBitwiseOr,
   kBitwiseXor,
-  kScaledSumAt = 64,  ///< Set by Call::with_scale_at. Among ranks, it matches kScaledSum.
 };
+
+/// The kScaledSum that Call::with_scale_at makes. It matches a plain one on another rank.
+inline constexpr ReduceOp kScaledSumAt{64};
 
 /// The size of one element in bytes.
 constexpr std::size_t size_of(DataType type) noexcept {
