@@ -32,4 +32,5 @@ target_link_options(unjam PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE
 set_target_properties(unjam PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                                        INSTALL_RPATH "")
 
+add_subdirectory(python)
 add_subdirectory(command)

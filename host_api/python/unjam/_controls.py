@@ -1,0 +1,80 @@
+"""What Unjam offers beyond torch.distributed."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from unjam import _extension
+
+if TYPE_CHECKING:
+    import torch
+
+
+def _whole(what: str, value: int, lowest: int, highest: int) -> int:
+    number = operator.index(value)
+    if not lowest <= number <= highest:
+        raise ValueError(f"the {what} is {number}, but must be from {lowest} to {highest}")
+    return number
+
+
+@contextmanager
+def tag(value: int) -> Iterator[None]:
+    """Makes this thread's calls inside the block match by this tag, in any order.
+
+    Calls with the same tag on a group match in the order that they were made.
+    """
+    set_tag = _extension.load().set_tag
+    outer = set_tag(_whole("tag", value, 0, 2**64 - 1))
+    try:
+        yield
+    finally:
+        set_tag(outer)
+
+
+@contextmanager
+def priority(value: int) -> Iterator[None]:
+    """Gives this thread's calls inside the block a priority from -100 to 100; higher runs first."""
+    set_priority = _extension.load().set_priority
+    outer = set_priority(_whole("priority", value, -100, 100))
+    try:
+        yield
+    finally:
+        set_priority(outer)
+
+
+def counters(device: torch.device | str | None = None) -> dict[str, int]:
+    """What this rank's daemon on the CPU or the GPU has done, over all process groups.
+
+    The default is the GPU, if the process groups have one.
+    """
+    import torch
+
+    from unjam import _groups
+
+    kinds = ["cuda", "cpu"] if device is None else [torch.device(device).type]
+    for kind in kinds:
+        if found := _groups.counters(kind):
+            return found
+    raise RuntimeError(f"unjam: there is no process group on the device {kinds[-1]}")
+
+
+def mem_pool() -> torch.cuda.MemPool:
+    """A new pool of the library's own GPU allocations, for `torch.cuda.use_mem_pool`."""
+    import torch
+
+    if not torch.cuda.is_available():
+        raise RuntimeError("unjam: a memory pool needs a GPU")
+    return torch.cuda.MemPool(_allocator().allocator())
+
+
+@functools.cache  # A pool does not keep its allocator alive.
+def _allocator() -> torch.cuda.memory.CUDAPluggableAllocator:
+    import torch
+
+    return torch.cuda.memory.CUDAPluggableAllocator(
+        str(_extension.load().__file__), "unjam_torch_allocate", "unjam_torch_free"
+    )

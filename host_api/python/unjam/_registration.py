@@ -1,0 +1,28 @@
+"""Tells PyTorch of the backend's name.
+
+PyTorch's own import may call this through an entry point, even while this package's import is
+waiting for PyTorch's. So no module that the package imports at its start imports PyTorch at its.
+"""
+
+from typing import Any
+
+NAME = "unjam"
+
+
+def register() -> None:
+    """Does nothing without PyTorch. A version that cannot work is refused only at its first use."""
+    try:
+        import torch.distributed as dist
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        return
+    if not dist.is_available() or hasattr(dist.Backend, NAME.upper()):
+        return
+    dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu", "cuda"])
+
+
+def _create(group: Any, _options: object) -> Any:
+    from unjam import _groups
+
+    return _groups.create_backend(group)

@@ -1,0 +1,111 @@
+#pragma once
+
+// A process group's backend, for CPU and CUDA tensors alike.
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "work.hpp"
+
+namespace unjam::pytorch {
+
+class Backend final : public c10d::Backend {
+ public:
+  using WorkPointer = c10::intrusive_ptr<c10d::Work>;
+  using List = std::vector<at::Tensor>;
+  using Lists = std::vector<List>;
+
+  // `members` are ranks of the job. Blocks until all of them have called it.
+  static c10::intrusive_ptr<Backend> make(std::shared_ptr<Job> job, const std::vector<int>& members,
+                                          std::chrono::milliseconds timeout);
+  Backend(std::shared_ptr<Job> job, std::shared_ptr<Groups> groups,
+          std::chrono::milliseconds timeout);
+
+  // Null once it has been shut down.
+  std::shared_ptr<Job> job() const;
+  std::chrono::milliseconds timeout() const;
+
+  // NOLINTNEXTLINE(readability-const-return-type): PyTorch's signature.
+  const std::string getBackendName() const override { return "unjam"; }
+  c10::intrusive_ptr<Options> getBackendOptions() override;
+  void setTimeout(std::chrono::milliseconds timeout) override;
+  void setSequenceNumberForGroup() override {}
+  std::uint64_t getSequenceNumberForGroup() override;
+  c10d::ErrorType getError() override;
+  void abort() override;
+  void shutdown() override;
+
+  bool supportsSplitting() const override { return true; }
+  c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
+                                          const std::vector<int>& ranks,
+                                          const c10::intrusive_ptr<Options>& options) override;
+
+  bool supportsCoalescing() const override { return true; }
+  void startCoalescing() override;
+  WorkPointer endCoalescing() override;
+
+  WorkPointer broadcast(List& tensors, const c10d::BroadcastOptions& options) override;
+  WorkPointer allreduce(List& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPointer allreduce_sparse(List& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPointer allreduce_coalesced(List& tensors,
+                                  const c10d::AllreduceCoalescedOptions& options) override;
+  WorkPointer reduce(List& tensors, const c10d::ReduceOptions& options) override;
+  WorkPointer allgather(Lists& outputs, List& inputs,
+                        const c10d::AllgatherOptions& options) override;
+  WorkPointer _allgather_base(at::Tensor& output, at::Tensor& input,
+                              const c10d::AllgatherOptions& options) override;
+  WorkPointer allgather_coalesced(Lists& outputs, List& inputs,
+                                  const c10d::AllgatherOptions& options) override;
+  WorkPointer allgather_into_tensor_coalesced(List& outputs, List& inputs,
+                                              const c10d::AllgatherOptions& options) override;
+  WorkPointer gather(Lists& outputs, List& inputs, const c10d::GatherOptions& options) override;
+#ifdef UNJAM_TORCH_HAS_GATHER_INTO_TENSOR
+  WorkPointer gather_into_tensor(at::Tensor& output, at::Tensor& input,
+                                 const c10d::GatherOptions& options) override;
+#endif
+  WorkPointer scatter(List& outputs, Lists& inputs, const c10d::ScatterOptions& options) override;
+  WorkPointer reduce_scatter(List& outputs, Lists& inputs,
+                             const c10d::ReduceScatterOptions& options) override;
+  WorkPointer _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                                   const c10d::ReduceScatterOptions& options) override;
+  WorkPointer reduce_scatter_tensor_coalesced(List& outputs, List& inputs,
+                                              const c10d::ReduceScatterOptions& options) override;
+  WorkPointer alltoall_base(at::Tensor& output, at::Tensor& input, Request::Sizes& output_sizes,
+                            Request::Sizes& input_sizes,
+                            const c10d::AllToAllOptions& options) override;
+  WorkPointer alltoall(List& outputs, List& inputs, const c10d::AllToAllOptions& options) override;
+  WorkPointer send(List& tensors, int to, int tag) override;
+  WorkPointer recv(List& tensors, int from, int tag) override;
+  WorkPointer recvAnysource(List& tensors, int tag) override;
+  WorkPointer barrier(const c10d::BarrierOptions& options) override;
+
+ private:
+  // How a call is made. The name shows in PyTorch's profiler.
+  struct Manner {
+    const char* name;
+    c10d::OpType type;
+    std::chrono::milliseconds timeout = c10d::kUnsetTimeout;
+    bool async = true;
+  };
+
+  struct Coalescing {
+    Request request;
+    c10::intrusive_ptr<CoalescedWork> work;
+  };
+
+  std::shared_ptr<Groups> groups() const;
+  std::chrono::milliseconds timeout_or_default(std::chrono::milliseconds given) const;
+  // As on NCCL, a blocking call returns null.
+  WorkPointer submit(const Manner& manner, c10::function_ref<void(Request&)> fill);
+  WorkPointer launch(const Manner& manner, Request& request);
+
+  const std::shared_ptr<SideStreams> side_streams_ = std::make_shared<SideStreams>();
+  std::optional<Coalescing> coalescing_;  // One thread at a time may coalesce, as on NCCL.
+  std::atomic<std::uint64_t> calls_ = 0;  // A statistic: it orders nothing.
+
+  mutable std::mutex mutex_;  // For the rest.
+  std::shared_ptr<Job> job_;
+  std::shared_ptr<Groups> groups_;
+  std::chrono::milliseconds timeout_;
+};
+
+}  // namespace unjam::pytorch

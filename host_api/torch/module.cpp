@@ -1,0 +1,105 @@
+// What the Python package sees. It is private to that package.
+
+#include <pybind11/chrono.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "backend.hpp"
+#include "errors.hpp"
+
+namespace unjam::pytorch {
+namespace {
+
+namespace py = pybind11;
+using Milliseconds = std::chrono::milliseconds;
+using WithoutGil = py::call_guard<py::gil_scoped_release>;
+
+// split_group deep-copies a backend's options, which PyTorch's base class does not allow.
+struct CopyableOptions : c10d::Backend::Options {
+  using Options::Options;
+};
+
+std::optional<std::map<std::string, std::uint64_t>> counters_of(const Job& job, bool cuda) {
+  const std::optional<Counters> counters =
+      job.counters(cuda ? DeviceKind::kCuda : DeviceKind::kCpu);
+  if (!counters) return {};
+  return {{{"calls_started", counters->calls_started},
+           {"calls_finished", counters->calls_finished},
+           {"daemon_launches", counters->daemon_launches},
+           {"stall_exits", counters->stall_exits},
+           {"preemptions", counters->preemptions},
+           {"context_saves", counters->context_saves},
+           {"live_daemons", counters->live_daemons},
+           {"wide_lanes", counters->wide_lanes},
+           {"device_bytes", counters->device_bytes}}};
+}
+
+std::shared_ptr<Job> job_of(const Backend& backend) {
+  std::shared_ptr<Job> job = backend.job();
+  TORCH_CHECK(job, "unjam: the process group has been destroyed");
+  return job;
+}
+
+c10::intrusive_ptr<Backend> join(const std::string& cpu_id, const std::string& cuda_id, int rank,
+                                 int size, std::optional<int> gpu, Milliseconds timeout,
+                                 const py::function& on_joined) {
+  std::shared_ptr<Job> job;
+  {
+    const py::gil_scoped_release unlocked;
+    job = Job::join(unwrap(UniqueId::parse(cpu_id)), unwrap(UniqueId::parse(cuda_id)), rank, size,
+                    gpu, timeout);
+  }
+  on_joined();
+  const py::gil_scoped_release unlocked;
+  std::vector<int> everyone(size);
+  std::iota(everyone.begin(), everyone.end(), 0);
+  return Backend::make(std::move(job), everyone, timeout);
+}
+
+void bind_backend(const py::module_& module) {
+  const auto options_with = [](Milliseconds timeout) {
+    return c10::make_intrusive<CopyableOptions>("unjam", timeout);
+  };
+  py::class_<CopyableOptions, c10::intrusive_ptr<CopyableOptions>, c10d::Backend::Options>(
+      module, "Options")
+      .def("__deepcopy__", [=](const CopyableOptions& self, const py::object& /*memo*/) {
+        return options_with(self.timeout);
+      });
+
+  py::class_<Backend, c10::intrusive_ptr<Backend>, c10d::Backend>(module, "Backend")
+      .def_property_readonly("options",
+                             [=](const Backend& self) { return options_with(self.timeout()); })
+      .def_property_readonly("is_open", [](const Backend& self) { return self.job() != nullptr; })
+      .def("_set_default_timeout", &Backend::setTimeout)
+      // PyTorch calls it on the ranks that a new group leaves out, which have nothing to do here.
+      .def("perform_nocolor_split", [](const Backend& /*self*/, const py::object& /*device*/) {})
+      .def(
+          "subgroup",
+          [](const Backend& self, const std::vector<int>& members, Milliseconds timeout) {
+            return Backend::make(job_of(self), members, timeout);
+          },
+          WithoutGil())
+      .def(
+          "counters",
+          [](const Backend& self, bool cuda) { return counters_of(*job_of(self), cuda); },
+          WithoutGil());
+}
+
+void bind(py::module_& module) {
+  bind_backend(module);
+  module.def("new_id", [] { return unwrap(UniqueId::generate()).to_string(); });
+  module.def("join", join);
+  module.def("close_all", &Job::close_all, WithoutGil());
+  // These return the value that they replace.
+  module.def("set_tag", [](std::optional<std::uint64_t> tag) {
+    return std::exchange(thread_marks().tag, tag);
+  });
+  module.def("set_priority",
+             [](int value) { return std::exchange(thread_marks().priority, value); });
+}
+
+}  // namespace
+}  // namespace unjam::pytorch
+
+// NOLINTNEXTLINE: the macro's body is pybind11's.
+PYBIND11_MODULE(_backend, module) { unjam::pytorch::bind(module); }

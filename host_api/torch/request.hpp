@@ -1,0 +1,79 @@
+#pragma once
+
+// Spells PyTorch's collectives as Unjam's calls, and collects them in a batch.
+
+#include <torch/csrc/distributed/c10d/Types.hpp>
+
+#include "job.hpp"
+#include "tensors.hpp"
+
+namespace unjam::pytorch {
+
+// What `with unjam.tag(...)` and `with unjam.priority(...)` have set on this thread.
+struct Marks {
+  std::optional<std::uint64_t> tag;
+  int priority = 0;
+};
+
+Marks& thread_marks();
+
+class Request {
+ public:
+  using List = std::vector<at::Tensor>;
+  using Sizes = std::vector<std::int64_t>;
+
+  explicit Request(std::shared_ptr<Groups> groups) : groups_(std::move(groups)) {}
+
+  // For the calls that are added from now on.
+  void set_timeout(std::chrono::milliseconds timeout);
+
+  void all_reduce(const at::Tensor& tensor, const c10d::ReduceOp& op);
+  void reduce(const at::Tensor& tensor, const c10d::ReduceOp& op, std::int64_t root);
+  void broadcast(const at::Tensor& tensor, std::int64_t root);
+  void all_gather(const at::Tensor& output, const at::Tensor& input);
+  void all_gather(const List& outputs, const at::Tensor& input);
+  void reduce_scatter(const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& op);
+  void reduce_scatter(const at::Tensor& output, const List& inputs, const c10d::ReduceOp& op);
+  // Only the root's `output`, `outputs` or `inputs` count.
+  void gather(const at::Tensor& output, const at::Tensor& input, std::int64_t root);
+  void gather(const List& outputs, const at::Tensor& input, std::int64_t root);
+  void scatter(const at::Tensor& output, const List& inputs, std::int64_t root);
+  // The sizes are rows for each rank; none means equal parts.
+  void all_to_all(const at::Tensor& output, const at::Tensor& input, const Sizes& output_sizes,
+                  const Sizes& input_sizes);
+  void all_to_all(const List& outputs, const List& inputs);
+  void send(const at::Tensor& tensor, int to, int tag);
+  void receive(const at::Tensor& tensor, int from, int tag);
+  // A barrier with this thread's marks; it is not added.
+  Call barrier() const { return marked(unjam::barrier()); }
+
+  const std::shared_ptr<Groups>& groups() const { return groups_; }
+  const Batch& batch() const { return batch_; }
+  Tensors& tensors() { return tensors_; }
+  // The peer, if it is a single send or receive.
+  std::optional<int> peer() const { return batch_.size() == 1 ? peer_ : std::nullopt; }
+
+ private:
+  int rank() const { return groups_->cpu.rank(); }
+  std::size_t size() const { return groups_->cpu.size(); }
+
+  int to_root(std::int64_t root) const;
+  void check_list(const List& tensors, const at::Tensor& like) const;
+  void check_whole(const at::Tensor& whole, const at::Tensor& part) const;
+  std::vector<Split> split_rows(const at::Tensor& tensor, const Buffer& buffer,
+                                const Sizes& rows) const;
+
+  void add_reduction(Call call, const at::Tensor& like, const c10d::ReduceOp& op);
+  void add_exchange(std::span<const Buffer> outputs, std::span<const Buffer> inputs, DataType type);
+  void add_message(const Call& call, int tag);
+  void add(const Call& call);
+  Call marked(Call call) const;
+
+  std::shared_ptr<Groups> groups_;
+  std::chrono::nanoseconds timeout_{};
+  Batch batch_;
+  Tensors tensors_;
+  std::optional<int> peer_;
+};
+
+}  // namespace unjam::pytorch

@@ -1,0 +1,208 @@
+#include "work.hpp"
+
+#include <c10/core/StreamGuard.h>
+
+#include "errors.hpp"
+
+namespace unjam::pytorch {
+namespace {
+
+// Set while a thread completes a future, and so runs the program's callbacks.
+thread_local bool is_completing = false;
+
+std::exception_ptr exception_of(const Status& status) {
+  try {
+    check(status);
+    return nullptr;
+  } catch (const c10::Error&) {
+    return std::current_exception();
+  }
+}
+
+FuturePointer make_future(std::vector<c10::Device> devices = {}) {
+  return c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::move(devices));
+}
+
+// A failure leaves no callback to wait for: the call belongs to a graph or to another process.
+template <class Kept>
+void keep_until_done(const unjam::Work& work, Kept kept) {
+  static_cast<void>(work.on_done([kept = std::move(kept)](const Status& /*status*/) {}));
+}
+
+}  // namespace
+
+StartedWork::StartedWork(c10d::OpType type, Request& request, unjam::Work work)
+    : c10d::Work(request.groups()->cpu.rank(), type),
+      work_(std::move(work)),
+      peer_(request.peer()),
+      results_(request.tensors().results()),
+      groups_(request.groups()) {}
+
+std::exception_ptr StartedWork::exception() const {
+  return work_.test() ? exception_of(work_.wait()) : nullptr;
+}
+
+int StartedWork::sourceRank() const {
+  TORCH_CHECK(opType_ == c10d::OpType::RECV && peer_, "unjam: only a receive has a source");
+  return *peer_;
+}
+
+void StartedWork::abort() {
+  if (const auto groups = groups_.lock()) groups->abort("a call's Work was aborted");
+}
+
+FuturePointer StartedWork::getFutureResult() {
+  auto future = c10::make_intrusive<c10::ivalue::Future>(c10::AnyEnumType::get());
+  check(work_.on_done([future](const Status& status) {
+    const auto result = status.ok()                       ? c10d::WorkResult::SUCCESS
+                        : status.code() == Code::kTimeout ? c10d::WorkResult::TIMEOUT
+                                                          : c10d::WorkResult::COMM_ERROR;
+    future->markCompleted(static_cast<std::int64_t>(result));
+  }));
+  return future;
+}
+
+void StartedWork::check(const Status& status) const {
+  if (status.ok()) return;
+  if (const auto groups = groups_.lock()) groups->check(status);
+  pytorch::check(status);
+}
+
+void StartedWork::wait_on_host(const unjam::Work& work, std::chrono::milliseconds timeout) const {
+  const auto limit = std::min<std::chrono::milliseconds>(timeout, std::chrono::years(100));
+  if (timeout > kNoTimeout && !work.wait_for(limit)) {
+    const std::string what = c10::str("its wait for ", c10d::opTypeToString(opType_),
+                                      " timed out after ", timeout.count(), " ms");
+    if (const auto groups = groups_.lock()) groups->abort(what);
+    check({Code::kTimeout, c10::str("rank ", rank_, " gave up: ", what)});
+  }
+  check(work.wait());
+}
+
+CpuWork::CpuWork(c10d::OpType type, Request& request, unjam::Work work,
+                 std::optional<unjam::Work> on_gpu)
+    : StartedWork(type, request, std::move(work)),
+      ending_(std::make_shared<Ending>()),
+      on_gpu_(std::move(on_gpu)) {
+  ending_->tensors = std::move(request.tensors());
+  if (!ending_->tensors.has_copies_to_make()) return;
+  check(work_.on_done([ending = ending_](const Status& status) { ending->deliver(status); }));
+}
+
+CpuWork::~CpuWork() {
+  if (!work_.test()) keep_until_done(work_, ending_);
+}
+
+void CpuWork::Ending::deliver(const Status& status) {
+  if (status.ok()) std::call_once(once, [this] { tensors.copy_results(); });
+}
+
+bool CpuWork::isCompleted() {
+  if (!work_.test() || (on_gpu_ && !on_gpu_->test())) return false;
+  ending_->deliver(work_.wait());
+  return true;
+}
+
+bool CpuWork::wait(std::chrono::milliseconds timeout) {
+  wait_on_host(work_, timeout);
+  if (on_gpu_) wait_on_host(*on_gpu_, timeout);
+  ending_->deliver({});
+  c10d::Work::synchronize();
+  return true;
+}
+
+FuturePointer CpuWork::getFuture() {
+  FuturePointer future;
+  {
+    const std::lock_guard lock(mutex_);
+    if (future_) return future_;
+    future = future_ = make_future();
+  }
+  auto complete = [future, ending = ending_, on_gpu = on_gpu_](const Status& on_cpu) {
+    const Status status = on_cpu.ok() && on_gpu ? on_gpu->wait() : on_cpu;
+    ending->deliver(status);
+    const bool was_completing = std::exchange(is_completing, true);
+    if (status.ok()) {
+      future->markCompleted(ending->tensors.results());
+    } else {
+      future->setError(exception_of(status));
+    }
+    is_completing = was_completing;
+  };
+  // Callbacks run one at a time, and some of DDP's hooks wait for a second future inside one.
+  if (is_completing) {
+    complete(work_.wait());
+  } else {
+    check(work_.on_done(std::move(complete)));
+  }
+  return future;
+}
+
+CudaWork::CudaWork(c10d::OpType type, Request& request, unjam::Work work, c10::Stream stream,
+                   std::shared_ptr<SideStreams> side_streams)
+    : StartedWork(type, request, std::move(work)),
+      stream_(stream),
+      side_streams_(std::move(side_streams)),
+      tensors_(std::move(request.tensors())) {
+  if (!tensors_.has_copies_to_make()) return;
+  // Now, not in wait(): a program may rely on a device sync instead.
+  const c10::StreamGuard guard(finish_aside());
+  tensors_.copy_results();
+  copied_.emplace(stream_.device_type()).record(guard.current_stream());
+}
+
+// PyTorch hands freed memory out again in the order of the stream that it was allocated on.
+CudaWork::~CudaWork() {
+  if (stream_waits_) return;
+  if (!side_stream_) {
+    keep_until_done(work_, tensors_.in_use());
+    return;
+  }
+  const c10::impl::VirtualGuardImpl cuda(stream_.device_type());
+  for (const at::Tensor& tensor : tensors_.in_use()) {
+    cuda.recordDataPtrOnStream(tensor.storage().data_ptr(), *side_stream_);
+  }
+}
+
+// Returns a stream that waits for the call.
+c10::Stream CudaWork::finish_aside() {
+  if (side_stream_) return *side_stream_;
+  const c10::Stream side = side_streams_->get(stream_.device(), peer_);
+  // Without this, the wait would take an SM while the inputs are still being computed.
+  c10::Event started(stream_.device_type());
+  started.record(stream_);
+  started.block(side);
+  check(work_.stream_wait(handle_of(side)));
+  return side_stream_.emplace(side);
+}
+
+bool CudaWork::isCompleted() { return work_.test() && (!copied_ || copied_->query()); }
+
+bool CudaWork::wait(std::chrono::milliseconds timeout) {
+  if (timeout > kNoTimeout) wait_on_host(work_, timeout);
+  const c10::Stream current = current_stream(stream_.device());
+  if (copied_) {
+    if (work_.test()) check(work_.wait());
+    copied_->block(current);
+  } else {
+    check(work_.stream_wait(handle_of(current)));
+  }
+  c10d::Work::synchronize();
+  if (current != stream_) return true;
+  Tensors finished;  // Goes after the lock, since it may take the GIL.
+  const std::lock_guard lock(mutex_);
+  std::swap(finished, tensors_);
+  stream_waits_ = true;
+  return true;
+}
+
+FuturePointer CudaWork::getFuture() {
+  const std::lock_guard lock(mutex_);
+  if (future_) return future_;
+  const c10::StreamGuard guard(finish_aside());
+  future_ = make_future({stream_.device()});
+  future_->markCompleted(results_);
+  return future_;
+}
+
+}  // namespace unjam::pytorch
