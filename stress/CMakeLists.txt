@@ -1,1 +1,1 @@
-unjam_add_suites(unjam_stress_tests disorder_test.cpp eight_groups_test.cpp)
+unjam_add_suites(unjam_stress_tests disorder_test.cpp eight_groups_test.cpp rescue_test.cpp)

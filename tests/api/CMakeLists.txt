@@ -19,7 +19,7 @@ if(UNJAM_COMPUTE_SANITIZER)
   # Under the sanitizer, a thread that waits for a blocking call holds up other threads' CUDA calls.
   # So these are cases in which no rank waits that way before the others have launched.
   set(cases
-      Collectives.BuffersAtOddAddresses Collectives.SmallBlockingCallsBackToBack
+      Collectives.BuffersAtOddAddresses Collectives.BlockingCallsOneAtATime
       UnevenAllToAll.PreemptedAfterEveryStep Numbers.EveryTypeAndReductionInALargeCall
       Matching.EveryCollectiveTakesATag Batches.OneOfEverything* Mismatches.InSmallCalls)
   list(TRANSFORM cases APPEND /cuda)

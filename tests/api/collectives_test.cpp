@@ -200,24 +200,53 @@ TEST_P(Collectives, PreemptedAfterEveryStepWhileALaneIsStillNarrow) {
   });
 }
 
-// Back to back, threads of one block drift a step apart. Each call sums the result of the last, so
-// a single wrong word shows at the end.
+// Each call sums the result of the last, so a single wrong word shows at the end.
+void sum_back_to_back(Rank& rank, std::uint32_t count, int calls) {
+  std::vector<std::uint32_t> values(count);
+  for (std::uint32_t i = 0; i < count; ++i) values[i] = i;
+  const Buffer x = rank.buffer_of(values);
+  // Under compute-sanitizer, a thread that syncs holds up the others' launches.
+  rank.meet();
+  std::uint32_t factor = 1;
+  for (int call = 0; call < calls; ++call) {
+    rank.stream().run(rank.world(), all_reduce(x.data(), x.data(), count, DataType::kUint32));
+    factor *= rank.size();
+  }
+  for (std::uint32_t& value : values) value *= factor;
+  rank.meet();
+  EXPECT_TRUE(x.read<std::uint32_t>() == values) << count;
+}
+
+// Back to back, threads of one block drift a step apart.
 TEST_P(Collectives, SmallBlockingCallsBackToBack) {
   for (const char* plan : {"one_shot", "two_shot"}) {
     run_job({.ranks = 3, .settings = {{"UNJAM_ALGO", plan}}}, [](Rank& rank) {
       for (const std::uint32_t count : {37U, 256U, 4096U, 12288U}) {
-        std::vector<std::uint32_t> values(count);
-        for (std::uint32_t i = 0; i < count; ++i) values[i] = i;
-        const Buffer x = rank.buffer_of(values);
-        for (int call = 0; call < thinned(100); ++call) {
-          rank.stream().run(rank.world(), all_reduce(x.data(), x.data(), count, DataType::kUint32));
-          for (std::uint32_t& value : values) value *= 3;
-        }
-        rank.meet();  // Under compute-sanitizer, a thread that syncs holds up the others' launches.
-        EXPECT_TRUE(x.read<std::uint32_t>() == values) << count;
+        sum_back_to_back(rank, count, thinned(100));
       }
     });
   }
+}
+
+TEST_P(Collectives, BlockingCallsOneAtATime) {
+  for (const char* plan : kPlans) {
+    run_job({.ranks = 3, .settings = {{"UNJAM_ALGO", plan}}}, [](Rank& rank) {
+      constexpr std::uint32_t kLarge = 4 * kLargeCount + 3;
+      for (const std::uint32_t count : {37U, 256U, 12288U, kLarge, kLarge}) {
+        sum_back_to_back(rank, count, 1);
+      }
+    });
+  }
+}
+
+TEST_P(Collectives, ABarrierFollowsTheCallsBeforeIt) {
+  run_job({.ranks = 3}, [](Rank& rank) {
+    const Trial large(rank, rank.world(), {.count = thinned(16) * kLargeCount});
+    const Work work = large.start();
+    MUST(complete(rank.world(), barrier()));
+    large.verify();
+    MUST(work.wait());
+  });
 }
 
 TEST_P(Collectives, BetweenProcesses) {

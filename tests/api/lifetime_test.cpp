@@ -1,8 +1,13 @@
 // A context that idles, and one that leaves.
 
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
 #include <cstdint>
 #include <ctime>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -29,6 +34,54 @@ TEST_P(Lifetime, AnIdleContextHoldsNoDaemonAndNoCore) {
     EXPECT_LE(rank.context().counters().device_bytes, 72 * kMiB);  // With one wide lane.
     rank.meet();
     expect_usable(rank, rank.world());
+  });
+}
+
+TEST_P(Lifetime, MemoryNeedsNoContext) {
+  run_job({.ranks = 2}, [](Rank& rank) {
+    const Allocation memory = MUST(allocate(8, rank.options()));
+    const Buffer x(std::static_pointer_cast<std::byte>(memory), 8, rank.stream());
+    x.write(std::vector{1, rank.index()});
+    MUST(complete(rank.world(), all_reduce(x.data(), x.data(), 2, DataType::kInt32)));
+    EXPECT_EQ(x.read<int>(), std::vector({2, 1}));
+    EXPECT_FAILURE(allocate(8, {DeviceKind::kCuda, 1000}), Code::kInvalidArgument);
+  });
+}
+
+TEST_P(Lifetime, AForkedChildIsRefusedAndLeavesNoTrace) {
+  run_job({.ranks = 2, .launch = Launch::kProcesses}, [](Rank& rank) {
+    const Trial trial(rank, rank.world(), {});
+    std::optional<Work> work;
+    if (rank.index() == 0) work = trial.start();
+    const pid_t child = fork();
+    if (child == 0) {
+      bool refused = rank.world().start(barrier()).status().code() == Code::kInvalidArgument;
+      refused &= !work || work->wait().code() == Code::kInvalidArgument;
+      rank.context().abort();
+      rank.leave();
+      _exit(refused ? 0 : 1);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+    rank.meet();
+    trial.finish(work ? *work : trial.start());
+    expect_usable(rank, rank.world());
+  });
+}
+
+TEST_P(Lifetime, AForkedChildDoesNotHideItsParentsDeath) {
+  run_job({.ranks = 2, .launch = Launch::kProcesses, .dying_rank = 1}, [](Rank& rank) {
+    const pid_t child = rank.index() == 1 ? fork() : 1;
+    if (child == 0) {
+      alarm(60);
+      pause();
+    }
+    const auto orphan = static_cast<pid_t>(rank.exchange(child)[1]);
+    if (rank.index() == 1) std::raise(SIGKILL);
+    EXPECT_FAILURE(complete(rank.world(), barrier().with_timeout(scaled(5s))), Code::kPeerLost,
+                   {"rank 1"});
+    if (orphan > 1) kill(orphan, SIGKILL);
   });
 }
 

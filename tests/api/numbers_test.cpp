@@ -125,6 +125,36 @@ TEST_P(Numbers, DirectPlansRoundOnceInRankOrder) {
   }
 }
 
+// The scale changes in stream order, after the host has made the call. One rank gives its own by
+// value.
+template <class T>
+void scale_from_memory(Rank& rank, DataType type, T scale, T input, T expected) {
+  for (const std::size_t count : {kSmallCount, kLargeCount}) {
+    const Buffer x = rank.buffer_of(std::vector(count, input));
+    const Buffer scales = rank.buffer_of(std::vector{T{}, scale});
+    const Call call = all_reduce(x.data(), x.data(), count, type, ReduceOp::kScaledSum);
+    rank.stream().delay(1ms);
+    rank.stream().copy(scales.data(), scales.data() + sizeof(T), sizeof(T));
+    rank.stream().run(rank.world(),
+                      rank.index() == 0 ? call.with_scale(1.0) : call.with_scale_at(scales.data()));
+    EXPECT_TRUE(x.read<T>() == std::vector(count, expected)) << static_cast<int>(type);
+  }
+}
+
+TEST_P(Numbers, AScaleInMemoryIsReadWhenTheCallRuns) {
+  run_job({.ranks = 3}, [](Rank& rank) {
+    scale_from_memory<float>(rank, DataType::kFloat32, 0.25F, 2, 3);
+    scale_from_memory<double>(rank, DataType::kFloat64, -2, 1, -3);
+    scale_from_memory<std::int8_t>(rank, DataType::kInt8, -3, 2, -10);
+    scale_from_memory<std::int64_t>(rank, DataType::kInt64, 1LL << 40, 1, 1 + (1LL << 41));
+    scale_from_memory<std::uint16_t>(rank, DataType::kFloat16, 0x3800, 0x4000, 0x4400);  // ½, 2, 4
+    const Buffer x = rank.buffer(4);
+    EXPECT_FAILURE(rank.world().start(
+                       all_reduce(x.data(), x.data(), 1, DataType::kInt32).with_scale_at(nullptr)),
+                   Code::kInvalidArgument, {"scale", "null"});
+  });
+}
+
 // An element's inputs are the same at every size, and so is the reference's result.
 TEST_P(Numbers, ReproducibleBitsDoNotDependOnSize) {
   run_job({.ranks = 5, .settings = {{"UNJAM_REPRODUCIBLE", "1"}}}, [](Rank& rank) {

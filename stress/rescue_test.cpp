@@ -1,0 +1,213 @@
+// With UNJAM_HOLD_SYNCS=1 a device sync waits for async calls, unless that would be a deadlock.
+
+#include <cstdint>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "tests/support/gpu.hpp"
+#include "tests/support/harness.hpp"
+
+namespace unjam::test {
+namespace {
+
+SUITE_ON_CPU_AND_CUDA(Rescue);
+
+// Longer than a rescue takes, on either back end.
+Clock::duration rescue_time() { return scaled(300ms); }
+
+void run_holding(int ranks, const std::function<void(Rank&)>& body, Variables settings = {},
+                 const Variables& environment = {}) {
+  settings["UNJAM_HOLD_SYNCS"] = "1";
+  // A device sync waits for all of its process.
+  Job job{ranks, on_cuda() ? Launch::kProcesses : Launch::kThreads, settings};
+  if (on_cuda()) job.environment = [=](int /*rank*/) { return environment; };
+  run_job(job, body);
+}
+
+// The CPU's counterpart is a moment without any instance of the daemon.
+void sync_device(const Rank& rank, Where where = Where()) {
+  Activity::note_step("a device sync", where);
+  if (on_cuda()) return gpu::sync_device();
+  while (rank.context().counters().live_daemons != 0) std::this_thread::sleep_for(100us);
+}
+
+bool has_all_finished(const Rank& rank) {
+  const Counters counters = rank.context().counters();
+  return counters.calls_finished == counters.calls_started;
+}
+
+Work start_on_stream(const Rank& rank, const Trial& trial) {
+  return rank.stream().start(trial.group(), trial.call());
+}
+
+std::vector<Trial> on_new_groups(Rank& rank, std::uint64_t groups) {
+  std::vector<Trial> trials;
+  for (std::uint64_t i = 0; i < groups; ++i) {
+    trials.emplace_back(rank, rank.make_group(),
+                        Shape{.count = i % 2 == 0 ? kLargeCount : kSmallCount, .seed = i});
+  }
+  return trials;
+}
+
+void sync_after_each_start(Rank& rank, const std::vector<Trial>& trials,
+                           const std::vector<int>& order) {
+  std::vector<Work> works;
+  for (const int i : order) {
+    works.push_back(start_on_stream(rank, trials[i]));
+    sync_device(rank);
+  }
+  for (const Work& work : works) rank.stream().wait(work);
+  for (const Trial& trial : trials) trial.verify();
+}
+
+void groups_in_any_order(Rank& rank) {
+  const std::vector<Trial> trials = on_new_groups(rank, 3);
+  sync_after_each_start(rank, trials, order_of(rank.index(), 3, 0));
+}
+
+TEST_P(Rescue, ASyncWaitsForAPeerThatIsOnlyLate) {
+  run_holding(3, [](Rank& rank) {
+    std::vector<Trial> trials = on_new_groups(rank, 2);
+    trials.emplace_back(rank, rank.world(), Shape{.tag = 4});
+    std::vector<Work> works;
+    for (const Trial& trial : trials) {
+      if (rank.index() == static_cast<int>(works.size()))
+        std::this_thread::sleep_for(rescue_time());
+      works.push_back(start_on_stream(rank, trial));
+    }
+    sync_device(rank);
+    EXPECT_TRUE(has_all_finished(rank));
+    works.clear();
+    for (const Trial& trial : trials) trial.verify();
+    MUST(rank.world().status());
+  });
+}
+
+TEST_P(Rescue, ASyncWaitsIfItHoldsUpNobodyWhateverTheOrder) {
+  run_holding(2, [](Rank& rank) {
+    const std::vector<Trial> trials = on_new_groups(rank, 2);
+    if (rank.index() == 1) rank.meet();
+    const Work first = start_on_stream(rank, trials[rank.index()]);
+    if (rank.index() == 1) std::this_thread::sleep_for(rescue_time());
+    const Work second = start_on_stream(rank, trials[1 - rank.index()]);
+    if (rank.index() == 0) rank.meet();
+    sync_device(rank);
+    EXPECT_TRUE(has_all_finished(rank));
+    for (const Trial& trial : trials) trial.verify();
+  });
+}
+
+TEST_P(Rescue, GroupsInAnyOrder) { run_holding(3, groups_in_any_order); }
+
+TEST_P(Rescue, ACircleOfPairs) {
+  run_holding(3, [](Rank& rank) {
+    std::vector<Trial> trials;
+    for (int first = 0; first < 3; ++first) {
+      if (first != rank.index() && first != rank.previous()) continue;
+      trials.emplace_back(rank, rank.make_group({first, (first + 1) % 3}), Shape{});
+    }
+    sync_after_each_start(rank, trials, rank.index() == 0 ? std::vector{0, 1} : std::vector{1, 0});
+  });
+}
+
+TEST_P(Rescue, TagsInAnyOrderAgainAndAgain) {
+  run_holding(2, [](Rank& rank) {
+    for (std::uint64_t round = 0; round < 2; ++round) {
+      std::vector<Trial> trials;
+      for (std::uint64_t tag = 0; tag < 2; ++tag) {
+        trials.emplace_back(rank, rank.world(), Shape{.tag = tag, .seed = 2 * round + tag});
+      }
+      sync_after_each_start(rank, trials, {rank.index(), 1 - rank.index()});
+    }
+  });
+}
+
+TEST_P(Rescue, BothSendFirst) {
+  run_holding(2, [](Rank& rank) {
+    std::vector<Trial> trials;
+    for (const Collective half : {Collective::kSend, Collective::kReceive}) {
+      trials.emplace_back(rank, rank.world(), Shape{half, kLargeCount, {}, {}, rank.next()});
+    }
+    sync_after_each_start(rank, trials, {0, 1});
+  });
+}
+
+TEST_P(Rescue, APeerThatBlocks) {
+  run_holding(2, [](Rank& rank) {
+    const std::vector<Trial> trials = on_new_groups(rank, 2);
+    if (rank.index() == 0) return sync_after_each_start(rank, trials, {0, 1});
+    for (const int i : {1, 0}) rank.stream().run(trials[i].group(), trials[i].call());
+    for (const Trial& trial : trials) trial.verify();
+  });
+}
+
+TEST_P(Rescue, InCudasStrictModes) {
+  if (!on_cuda()) GTEST_SKIP() << "they are CUDA's";
+  for (const char* mode : {"CUDA_DEVICE_MAX_CONNECTIONS", "CUDA_LAUNCH_BLOCKING"}) {
+    const auto body = [](Rank& rank) {
+      groups_in_any_order(rank);
+      // Here holders that wait for each other can keep later calls from the device.
+      const std::vector<Trial> trials = on_new_groups(rank, 6);
+      std::vector<Work> works;
+      for (const int i : order_of(rank.index(), 6, 1))
+        works.push_back(start_on_stream(rank, trials[i]));
+      for (const Work& work : works) rank.stream().wait(work);
+      for (const Trial& trial : trials) trial.verify();
+    };
+    run_holding(3, body, {}, {{mode, "1"}});
+  }
+}
+
+TEST_P(Rescue, DroppingARescuedCallUnawaitedEndsItsGroup) {
+  run_holding(2, [](Rank& rank) {
+    const std::vector<Trial> trials = on_new_groups(rank, 2);
+    std::optional<Work> work = start_on_stream(rank, trials[rank.index()]);
+    sync_device(rank);
+    rank.meet();
+    if (rank.index() == 0) work.reset();
+    EXPECT_FAILURE(complete(trials[0].group(), barrier().with_tag(1)), Code::kAborted,
+                   {"rank 0", "rescued"});
+    if (rank.index() == 0) {
+      trials[1].complete();
+    } else {
+      trials[1].finish(*work);
+    }
+  });
+}
+
+// Both ranks stay in their syncs until the calls time out.
+void expect_no_rescue(Rank& rank, bool keeps_handle) {
+  const std::vector<Trial> trials = on_new_groups(rank, 2);
+  const Trial& own = trials[rank.index()];
+  rank.meet();
+  std::optional<Work> work =
+      rank.stream().start(own.group(), own.call().with_timeout(rescue_time()));
+  if (!keeps_handle) work.reset();
+  sync_device(rank);
+  EXPECT_FAILURE(own.group().status(), Code::kTimeout);
+  rank.meet();
+}
+
+TEST_P(Rescue, NoneWithoutAHandle) {
+  run_holding(2, [](Rank& rank) { expect_no_rescue(rank, false); });
+}
+
+TEST_P(Rescue, NoneIfItIsTurnedOff) {
+  run_holding(2, [](Rank& rank) { expect_no_rescue(rank, true); }, {{"UNJAM_RESCUE", "0"}});
+}
+
+TEST_P(Rescue, ACallOnAnotherStreamIsServedWhileTheFirstHolderWaits) {
+  const Job job{.settings = {{"UNJAM_HOLD_SYNCS", "1"}}, .streams = 2};
+  run_job(job, [](Rank& rank) {
+    const std::vector<Trial> trials = on_new_groups(rank, 2);
+    if (on_cuda()) rank.stream(1).delay(rescue_time());
+    const Work slow = rank.stream(1).start(trials[0].group(), trials[0].call());
+    const Work quick = start_on_stream(rank, trials[1]);
+    EXPECT_TRUE(quick.wait_for(rescue_time() / 2));
+    finish_all(trials, {slow, quick});
+  });
+}
+
+}  // namespace
+}  // namespace unjam::test
