@@ -29,8 +29,10 @@ target_compile_features(unjam PUBLIC cxx_std_20)
 target_compile_definitions(unjam PRIVATE UNJAM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(unjam PRIVATE unjam_daemon)
 target_link_options(unjam PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-set_target_properties(unjam PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
-                                       INSTALL_RPATH "")
+set_target_properties(unjam PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH "")
+if(NOT SKBUILD)
+  set_target_properties(unjam PROPERTIES VERSION ${PROJECT_VERSION})
+endif()
 
 add_subdirectory(python)
 add_subdirectory(command)

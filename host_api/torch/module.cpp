@@ -70,6 +70,7 @@ void bind_backend(const py::module_& module) {
       .def_property_readonly("options",
                              [=](const Backend& self) { return options_with(self.timeout()); })
       .def_property_readonly("is_open", [](const Backend& self) { return self.job() != nullptr; })
+      .def("get_error", &Backend::getError, WithoutGil())
       .def("_set_default_timeout", &Backend::setTimeout)
       // PyTorch calls it on the ranks that a new group leaves out, which have nothing to do here.
       .def("perform_nocolor_split", [](const Backend& /*self*/, const py::object& /*device*/) {})

@@ -4,6 +4,7 @@ PyTorch's own import may call this through an entry point, even while this packa
 waiting for PyTorch's. So no module that the package imports at its start imports PyTorch at its.
 """
 
+import importlib.util
 from typing import Any
 
 NAME = "unjam"
@@ -11,12 +12,10 @@ NAME = "unjam"
 
 def register() -> None:
     """Does nothing without PyTorch. A version that cannot work is refused only at its first use."""
-    try:
-        import torch.distributed as dist
-    except ModuleNotFoundError as error:
-        if error.name != "torch":
-            raise
+    if importlib.util.find_spec("torch") is None:
         return
+    import torch.distributed as dist
+
     if not dist.is_available() or hasattr(dist.Backend, NAME.upper()):
         return
     dist.Backend.register_backend(NAME, _create, extended_api=True, devices=["cpu", "cuda"])

@@ -1,0 +1,19 @@
+import pytest
+import torch
+
+import ranks
+from unjam import _extension
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and torch.cuda.device_count() == 0:
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def backend():
+    """Compiles it before any deadline runs, and ends the shared ranks."""
+    _extension.load()
+    yield
+    for shared in ranks.shared.values():
+        shared.close()

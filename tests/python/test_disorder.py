@@ -1,0 +1,153 @@
+"""Programs whose ranks disagree on order. Each uses new groups, so its calls are their first."""
+
+import random
+import time
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import unjam
+from ranks import DEVICES, assert_values, on_cuda_ranks, on_own_ranks, on_ranks
+
+CUDA = DEVICES[1:]
+COUNT = 1 << 20
+
+
+def shuffled(rank, count):
+    return [(rank.index + i) % count for i in range(count)][:: 1 if rank.index % 2 else -1]
+
+
+def start_on_own_groups(rank, count, between=lambda: None):
+    groups = [dist.new_group() for _ in range(count)]
+    xs = [rank.full(COUNT, i) for i in range(count)]
+    works = []
+    for i in shuffled(rank, count):
+        works.append(dist.all_reduce(xs[i], group=groups[i], async_op=True))
+        between()
+    for work in works:
+        work.wait()
+    for i, x in enumerate(xs):
+        assert_values(x, i * rank.size)
+    for group in groups:
+        dist.destroy_process_group(group)
+
+
+def start_by_tag(rank, count, between=lambda: None):
+    xs = [rank.full(1000, i) for i in range(count)]
+    works = []
+    for i in shuffled(rank, count):
+        with unjam.tag(i), unjam.priority(i % 3):
+            works.append(dist.all_reduce(xs[i], async_op=True))
+        between()
+    for work in works:
+        work.wait()
+    assert_values(torch.stack(xs), torch.arange(count)[:, None].expand(-1, 1000) * rank.size)
+
+
+def send_then_receive(rank, between=lambda: None):
+    x, y = rank.full(4 * COUNT, rank.index), rank.full(4 * COUNT, -1)
+    send = dist.isend(x, rank.next)
+    between()
+    dist.irecv(y, rank.previous).wait()
+    send.wait()
+    assert_values(y, rank.previous)
+
+
+def every_async_scenario(rank, between=lambda: None):
+    start_on_own_groups(rank, 4, between)
+    start_by_tag(rank, 6, between)
+    send_then_receive(rank, between)
+
+
+@on_ranks
+def test_async_calls(rank):
+    every_async_scenario(rank)
+
+
+@on_ranks
+def test_more_tags_than_a_stream_can_queue(rank):
+    start_by_tag(rank, 1500)
+
+
+@on_cuda_ranks
+def test_device_syncs_between_the_starts(rank):
+    every_async_scenario(rank, torch.cuda.synchronize)
+    log = (rank.folder / f"log-{rank.index}").read_text()
+    assert log.count(f"rank {rank.index} is rescued") == 1
+
+
+@on_cuda_ranks
+def test_frees_between_the_starts(rank):
+    def free():
+        torch.empty(64 << 20, device=rank.device)
+        torch.cuda.empty_cache()
+
+    every_async_scenario(rank, free)
+
+
+@on_cuda_ranks
+def test_first_launches_between_the_starts(rank):
+    x = rank.full(8, 1, torch.float64)
+    unused = iter([torch.digamma, torch.erfinv, torch.cumsum, torch.sort])
+
+    def launch():
+        kernel = next(unused)
+        return kernel(x, dim=0) if kernel in (torch.cumsum, torch.sort) else kernel(x)
+
+    start_on_own_groups(rank, 4, launch)
+
+
+@on_cuda_ranks
+@pytest.mark.parametrize("way", ["blocking", "wait", "future"])
+def test_twelve_groups_each_with_a_stream(rank, way):
+    groups = [dist.new_group() for _ in range(12)]
+    streams = [torch.cuda.Stream() for _ in groups]
+    xs = [rank.full(4 * COUNT, 1) for _ in groups]
+    order = random.Random(rank.index)
+    for _ in range(3):
+        rank.sync()
+        for i in order.sample(range(12), 12):
+            with torch.cuda.stream(streams[i]):
+                work = dist.all_reduce(xs[i], group=groups[i], async_op=way != "blocking")
+                if work:
+                    (work.get_future() if way == "future" else work).wait()
+    rank.sync()
+    for x, group in zip(xs, groups, strict=True):
+        assert_values(x, rank.size**3)
+        dist.destroy_process_group(group)
+
+
+@on_own_ranks(devices=CUDA, CUDA_DEVICE_MAX_CONNECTIONS="1")
+def test_one_hardware_queue(rank):
+    every_async_scenario(rank)
+    every_async_scenario(rank, torch.cuda.synchronize)
+
+
+@on_own_ranks(devices=CUDA, CUDA_LAUNCH_BLOCKING="1")
+def test_blocking_launches(rank):
+    every_async_scenario(rank)
+
+
+@on_own_ranks(devices=CUDA)
+def test_dropping_a_rescued_handle_is_an_error(rank):
+    groups = [dist.new_group(), dist.new_group()]
+    xs = [rank.full(COUNT, 1), rank.full(COUNT, 1)]
+    work = dist.all_reduce(xs[0], group=groups[rank.index], async_op=True)
+    torch.cuda.synchronize()
+    rank.meet("rescued")
+    del work
+    with pytest.raises(dist.DistBackendError, match="dropped a rescued call"):
+        dist.all_reduce(xs[1], group=groups[rank.index])
+
+
+@on_own_ranks(devices=CUDA, UNJAM_RESCUE="0")
+def test_rescue_can_be_turned_off(rank):
+    groups = [dist.new_group(timeout=timedelta(seconds=0.5)) for _ in range(2)]
+    work = dist.all_reduce(rank.full(COUNT, 1), group=groups[rank.index], async_op=True)
+    torch.cuda.synchronize()
+    time.sleep(0.1)  # The failure and its reason reach the host apart.
+    with pytest.raises(dist.DistBackendError, match="timed out"):
+        work.wait()
+    rank.meet("both have failed")
