@@ -6,6 +6,7 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/unjam)
 
 install(TARGETS unjam EXPORT unjam INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS unjam_command)
+install(TARGETS unjam_nccl LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/nccl)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/unjam TYPE INCLUDE)
 
 # The public headers need only the standard library, so there is no dependency for a config file to

@@ -35,4 +35,5 @@ if(NOT SKBUILD)
 endif()
 
 add_subdirectory(python)
+add_subdirectory(nccl)
 add_subdirectory(command)

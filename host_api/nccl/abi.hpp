@@ -1,0 +1,161 @@
+#pragma once
+
+// The part of NCCL 2.32's binary interface that the drop-in implements. Programs compile against
+// NCCL's own header, so only values, layouts and the names of functions have to agree with it.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+#include "unjam/export.h"
+#include "unjam/types.hpp"
+
+struct CUevent_st;
+
+namespace unjam::nccl {
+
+inline constexpr int kVersionCode = 23203;
+inline constexpr unsigned kConfigMagic = 0xcafebeef;
+/// A field of a config that the caller has not set.
+inline constexpr int kUnset = std::numeric_limits<int>::min();
+/// The color of a rank that joins no child of a split.
+inline constexpr int kNoColor = -1;
+
+enum class Answer : int {
+  kSuccess,
+  kCudaError,
+  kSystemError,
+  kInternalError,
+  kInvalidArgument,
+  kInvalidUsage,
+  kRemoteError,
+  kInProgress,
+  kTimeout,
+};
+
+enum class Type : int {
+  kInt8,
+  kUint8,
+  kInt32,
+  kUint32,
+  kInt64,
+  kUint64,
+  kFloat16,
+  kFloat32,
+  kFloat64,
+  kBfloat16,
+  kFloat8E4M3,
+  kFloat8E5M2,
+};
+
+/// Higher values come from ncclRedOpCreatePreMulSum.
+enum class Op : int { kSum, kProduct, kMax, kMin, kAverage };
+
+/// Where the factor of a scaled sum lies.
+enum class Residence : int { kDevice, kHost };
+
+struct Id {
+  std::array<std::byte, 128> bytes;
+};
+
+/// Each release appends fields to a config, and `size` tells how many the caller knows.
+struct ConfigHeader {
+  std::size_t size;
+  unsigned magic = kConfigMagic;
+  unsigned version = kVersionCode;
+};
+
+/// The start of a communicator's config. Nothing after it is read.
+struct Config {
+  ConfigHeader header = {sizeof(Config)};
+  int blocking = kUnset;
+  int cluster_size = kUnset;
+  int min_blocks = kUnset;
+  int max_blocks = kUnset;
+};
+
+/// The config of one collective.
+struct CallConfig {
+  ConfigHeader header = {sizeof(CallConfig)};
+  std::array<std::byte, 48> tuning = {};  ///< Steers NCCL's own kernels.
+  CUevent_st* launch_event = nullptr;
+};
+
+static_assert(sizeof(Config) == 32 && sizeof(CallConfig) == 72);
+
+class Communicator;
+using Comm = Communicator*;
+using Size = std::size_t;
+
+extern "C" {
+
+UNJAM_API Answer ncclGetVersion(int* version);
+UNJAM_API const char* ncclGetErrorString(Answer answer);
+UNJAM_API const char* ncclGetLastError(Comm comm);
+UNJAM_API void ncclResetDebugInit();
+UNJAM_API void ncclResetDebugInitInternal();
+
+UNJAM_API Answer ncclGetUniqueId(Id* id);
+UNJAM_API Answer ncclCommInitRank(Comm* comm, int size, Id id, int rank);
+UNJAM_API Answer ncclCommInitRankConfig(Comm* comm, int size, Id id, int rank,
+                                        const Config* config);
+UNJAM_API Answer ncclCommInitRankScalable(Comm* comm, int size, int rank, int id_count,
+                                          const Id* ids, const Config* config);
+UNJAM_API Answer ncclCommInitAll(Comm* comms, int size, const int* gpus);
+UNJAM_API Answer ncclCommSplit(Comm comm, int color, int key, Comm* child, const Config* config);
+UNJAM_API Answer ncclCommFinalize(Comm comm);
+UNJAM_API Answer ncclCommDestroy(Comm comm);
+UNJAM_API Answer ncclCommAbort(Comm comm);
+
+UNJAM_API Answer ncclCommGetAsyncError(Comm comm, Answer* state);
+UNJAM_API Answer ncclCommCount(Comm comm, int* size);
+UNJAM_API Answer ncclCommUserRank(Comm comm, int* rank);
+UNJAM_API Answer ncclCommCuDevice(Comm comm, int* gpu);
+
+UNJAM_API Answer ncclMemAlloc(void** address, Size bytes);
+UNJAM_API Answer ncclMemFree(void* address);
+UNJAM_API Answer ncclCommRegister(Comm comm, void* buffer, Size bytes, void** handle);
+UNJAM_API Answer ncclCommDeregister(Comm comm, void* handle);
+UNJAM_API Answer ncclCommWindowRegister(Comm comm, void* buffer, Size bytes, void** window,
+                                        int flags);
+UNJAM_API Answer ncclCommWindowDeregister(Comm comm, void* window);
+UNJAM_API Answer ncclWinGetUserPtr(Comm comm, void* window, void** buffer);
+
+UNJAM_API Answer ncclRedOpCreatePreMulSum(Op* op, const void* factor, Type type,
+                                          Residence residence, Comm comm);
+UNJAM_API Answer ncclRedOpDestroy(Op op, Comm comm);
+
+UNJAM_API Answer ncclGroupStart();
+UNJAM_API Answer ncclGroupEnd();
+
+UNJAM_API Answer ncclSend(const void* input, Size count, Type type, int to, Comm comm,
+                          Stream stream);
+UNJAM_API Answer ncclRecv(void* output, Size count, Type type, int from, Comm comm, Stream stream);
+UNJAM_API Answer ncclBcast(void* buffer, Size count, Type type, int root, Comm comm, Stream stream);
+
+// Each collective has a second form, which ends in a config.
+#define UNJAM_NCCL_COLLECTIVE(name, ...)                                                         \
+  UNJAM_API Answer name(const void* input, void* output, Size count, __VA_ARGS__, Comm, Stream); \
+  UNJAM_API Answer name##Config(const void* input, void* output, Size count, __VA_ARGS__, Comm,  \
+                                Stream, const CallConfig*)
+
+UNJAM_NCCL_COLLECTIVE(ncclAllReduce, Type type, Op op);
+UNJAM_NCCL_COLLECTIVE(ncclReduce, Type type, Op op, int root);
+UNJAM_NCCL_COLLECTIVE(ncclReduceScatter, Type type, Op op);
+UNJAM_NCCL_COLLECTIVE(ncclBroadcast, Type type, int root);
+UNJAM_NCCL_COLLECTIVE(ncclAllGather, Type type);
+UNJAM_NCCL_COLLECTIVE(ncclGather, Type type, int root);
+UNJAM_NCCL_COLLECTIVE(ncclScatter, Type type, int root);
+UNJAM_NCCL_COLLECTIVE(ncclAlltoAll, Type type);
+
+#undef UNJAM_NCCL_COLLECTIVE
+
+}  // extern "C"
+
+}  // namespace unjam::nccl
+
+/// Exports a function of this file a second time with "p" in front, as NCCL does. A profiler
+/// replaces the plain name and calls that one, so no function here may call another by name.
+#define UNJAM_NCCL_TWIN(name) \
+  extern "C" UNJAM_API decltype(name) p##name __attribute__((alias(#name)))

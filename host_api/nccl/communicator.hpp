@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "host_api/nccl/errors.hpp"
+#include "host_api/nccl/ledger.hpp"
+#include "unjam/unjam.hpp"
+
+namespace unjam::nccl {
+
+struct ScaledSum {
+  DataType type;
+  Scale scale;
+  const void* scale_at;  ///< If set, the scale is read there when a call runs.
+};
+
+/// What a communicator has once it is ready. A call holds it while it runs, so that another thread
+/// may abort the communicator meanwhile.
+struct Member {
+  Member(std::shared_ptr<const Context> owner, Group ranks)
+      : context(std::move(owner)), group(std::move(ranks)) {}
+
+  /// Shared with the communicators that splits relate to this one.
+  const std::shared_ptr<const Context> context;
+  const Group group;
+  Ledger<ScaledSum> scaled_sums;
+  Ledger<void*> buffers;
+  Ledger<void*> windows;
+};
+
+/// What an ncclComm_t points to. Any thread may use it. It is never freed, so that a stale handle
+/// gives an error, and a program that exits without destroying it runs no destructor.
+class Communicator {
+ public:
+  /// Starts joining, on a thread of its own.
+  static Comm join(const UniqueId& id, int rank, int size, const Options& options, bool blocking);
+  /// The same for a split. With kNoColor the child only tells how the split went.
+  Comm split(int color, int key, bool child_blocking);
+
+  /// Fails for what is plainly not a communicator.
+  static Communicator& of(Comm comm);
+  /// Waits until all have started. At the first failure it cancels them all and throws it.
+  static void await(std::span<const Comm> comms);
+
+  explicit Communicator(bool is_blocking) : blocking(is_blocking) {}
+
+  /// Fails while it is starting, and once it has been released.
+  std::shared_ptr<Member> member() const;
+  /// The same, and after finalize().
+  std::shared_ptr<Member> open_member() const;
+
+  /// kInProgress while it starts, and, unless it is blocking, while it splits or is finalized.
+  /// Throws what has ended it.
+  Answer state() const;
+  /// Throws if it has been released.
+  void check_alive() const;
+
+  /// Refuses further calls. If it is blocking, waits for those queued.
+  void finalize();
+  /// Lets queued calls finish, and releases it.
+  void destroy();
+  /// Ends pending calls, and releases it.
+  void abort();
+  /// Fails a start that is no longer wanted. The handle stays, for the program to release.
+  void cancel(const Failure& why);
+
+  const bool blocking;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Start = std::function<std::shared_ptr<Member>()>;
+  enum class Stage : std::uint8_t { kStarting, kFailed, kOpen, kFinalized, kReleased };
+  static constexpr std::uint64_t kMagic = 0x6d6d'6f43'6d61'6a75;
+
+  static Comm make(bool blocking);
+  void start(Start start, Comm parent);
+  void publish(std::shared_ptr<Member> member, std::optional<Failure> failure);
+  std::shared_ptr<Member> release();
+
+  // These need the mutex.
+  void check_ready() const;
+  void check_open() const;
+  void close();
+  bool is_busy() const;
+  void drain(std::unique_lock<std::mutex>& lock) const;
+
+  const std::uint64_t magic_ = kMagic;
+  mutable std::mutex mutex_;
+  Stage stage_ = Stage::kStarting;
+  std::shared_ptr<Member> member_;
+  std::optional<Failure> failure_;  // Of the start.
+  int splits_ = 0;                  // Under way.
+  std::shared_future<void> last_split_;
+  Clock::time_point finalized_at_;
+};
+
+}  // namespace unjam::nccl

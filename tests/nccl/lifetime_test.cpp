@@ -1,0 +1,307 @@
+#include <cstring>
+#include <future>
+#include <thread>
+
+#include "tests/nccl/fixture.hpp"
+
+namespace unjam::nccl::tests {
+namespace {
+
+SUITE_ON_CPU_AND_CUDA(NcclLifetime);
+
+constexpr Config kNonBlocking{.blocking = 0};
+
+// The rank and the size.
+Numbers place_in(Comm comm) {
+  Numbers place(2);
+  NCCL_MUST(ncclCommUserRank(comm, &place.front()));
+  NCCL_MUST(ncclCommCount(comm, &place.back()));
+  return place;
+}
+
+// On a thread, since the CPU back end blocks. It returns once the call has had time to start.
+std::future<Answer> submit_aside(const Trial& trial, Comm comm, Stream stream) {
+  std::promise<void> running;
+  auto result = std::async(std::launch::async, [&trial, comm, stream, &running] {
+    running.set_value();
+    return submit(trial.call(), comm, stream);
+  });
+  running.get_future().wait();
+  static_cast<void>(result.wait_for(scaled(2 * kPause)));
+  return result;
+}
+
+TEST_P(NcclLifetime, EveryFormOfInitGivesTheRanksPlace) {
+  run_ranks({.ranks = 3}, [](Rank& rank) {
+    const std::array ids = {share_id(rank), share_id(rank)};
+    std::array<Comm, 3> comms{};
+    NCCL_MUST(ncclCommInitRank(&comms[0], 3, share_id(rank), rank.index()));
+    NCCL_MUST(ncclCommInitRankConfig(&comms[1], 3, share_id(rank), rank.index(), nullptr));
+    NCCL_MUST(ncclCommInitRankScalable(&comms[2], 3, rank.index(), 2, ids.data(), nullptr));
+    rank.meet();
+    for (Comm comm : comms) {
+      int gpu = -2;
+      NCCL_MUST(ncclCommCuDevice(comm, &gpu));
+      EXPECT_EQ(gpu, rank.context().cuda_device());
+      EXPECT_EQ(place_in(comm), (Numbers{rank.index(), 3}));
+      EXPECT_EQ(sum_over(rank, comm, rank.index()), 3);
+      destroy_together(rank, comm);
+    }
+  });
+}
+
+TEST_P(NcclLifetime, ANonBlockingInitIsInProgressUntilAllHaveCome) {
+  run_ranks({.ranks = 1}, [](Rank& /*rank*/) {
+    const Id id = new_id();
+    std::array<Comm, 2> comms{};
+    int size = 0;
+    EXPECT_EQ(ncclCommInitRankConfig(&comms[0], 2, id, 0, &kNonBlocking), Answer::kInProgress);
+    EXPECT_EQ(state_of(comms[0]), Answer::kInProgress);
+    EXPECT_REFUSAL(ncclCommCount(comms[0], &size), kInvalidArgument, "still starting");
+    EXPECT_REFUSAL(ncclCommDestroy(comms[0]), kInvalidArgument, "still starting");
+    NCCL_MUST(ncclGroupStart());
+    NCCL_MUST(ncclCommInitRankConfig(&comms[1], 2, id, 1, &kNonBlocking));
+    EXPECT_EQ(ncclGroupEnd(), Answer::kInProgress);
+    for (const int i : {0, 1}) {
+      NCCL_MUST(settled_state(comms.at(i)));
+      EXPECT_EQ(place_in(comms.at(i)), (Numbers{i, 2}));
+    }
+    for (Comm comm : comms) NCCL_MUST(ncclCommDestroy(comm));
+  });
+}
+
+TEST_P(NcclLifetime, TheBlockingVariableGoesBeforeTheConfig) {
+  for (const auto& [value, answer] :
+       {std::pair{"0", Answer::kInProgress}, {"1", Answer::kSuccess}}) {
+    const Variable blocking("NCCL_COMM_BLOCKING", value);
+    run_ranks({.ranks = 1}, [expected = answer](Rank& /*rank*/) {
+      const Config config{.blocking = expected == Answer::kSuccess ? 0 : 1};
+      Comm comm = nullptr;
+      EXPECT_EQ(ncclCommInitRankConfig(&comm, 1, new_id(), 0, &config), expected);
+      NCCL_MUST(settled_state(comm));
+      NCCL_MUST(ncclCommDestroy(comm));
+    });
+  }
+}
+
+TEST_P(NcclLifetime, ConfigsOfOtherReleasesAreReadUpToTheirSize) {
+  run_ranks({.ranks = 1}, [](Rank& /*rank*/) {
+    // NCCL 2.14's ends after `blocking` and its padding.
+    for (const Size size : {24, 32, 512}) {
+      const Config known{.header = {size}, .blocking = 0, .min_blocks = 2, .max_blocks = 99};
+      Bytes config(size, std::byte{0xee});
+      std::memcpy(config.data(), &known, std::min(size, sizeof known));
+      Comm comm = nullptr;
+      EXPECT_EQ(ncclCommInitRankConfig(&comm, 1, new_id(), 0,
+                                       reinterpret_cast<const Config*>(config.data())),
+                Answer::kInProgress);
+      NCCL_MUST(settled_state(comm));
+      NCCL_MUST(ncclCommDestroy(comm));
+    }
+  });
+}
+
+TEST_P(NcclLifetime, BadArgumentsMakeNoCommunicator) {
+  run_comms({.ranks = 1}, [](Rank& /*rank*/, Comm parent) {
+    const Id id = new_id();
+    Comm comm = parent;
+    const auto init = [&](const Config& config) {
+      return ncclCommInitRankConfig(&comm, 1, id, 0, &config);
+    };
+    EXPECT_REFUSAL(ncclCommInitRank(&comm, 65, id, 0), kInvalidArgument, "1 to 64 ranks");
+    EXPECT_EQ(comm, nullptr);
+    EXPECT_REFUSAL(ncclCommInitRank(&comm, 2, id, 2), kInvalidArgument, "no rank 2 among 2");
+    EXPECT_REFUSAL(ncclCommInitRank(&comm, 0, id, 0), kInvalidArgument, "no rank 0 among 0");
+    EXPECT_REFUSAL(ncclCommInitRank(nullptr, 1, id, 0), kInvalidArgument, "null");
+    EXPECT_REFUSAL(init({.header = {sizeof(Config), 0}}), kInvalidArgument, "initializer");
+    EXPECT_REFUSAL(init({.blocking = 2}), kInvalidArgument, "blocking is 2");
+    EXPECT_REFUSAL(init({.max_blocks = 0}), kInvalidArgument, "maxCTAs");
+    EXPECT_REFUSAL(init({.min_blocks = 3, .max_blocks = 2}), kInvalidArgument, "maxCTAs");
+    for (const int ids : {-1, 0, 2}) {
+      EXPECT_REFUSAL(ncclCommInitRankScalable(&comm, 1, 0, ids, &id, nullptr), kInvalidArgument,
+                     "ids");
+    }
+    const int gpu = on_cuda() ? cuda_device_count() : -1;
+    EXPECT_REFUSAL(ncclCommInitAll(&comm, 1, &gpu), kInvalidArgument, "no GPU");
+    EXPECT_REFUSAL(ncclCommInitAll(&comm, 0, nullptr), kInvalidArgument, "0 ranks");
+    EXPECT_REFUSAL(ncclCommSplit(parent, -2, 0, &comm, nullptr), kInvalidArgument, "color -2");
+    EXPECT_REFUSAL(ncclCommSplit(parent, 0, 0, nullptr, nullptr), kInvalidArgument, "null");
+    EXPECT_REFUSAL(ncclGetUniqueId(nullptr), kInvalidArgument, "null");
+    EXPECT_REFUSAL(ncclCommCount(parent, nullptr), kInvalidArgument, "null");
+    EXPECT_REFUSAL(ncclCommGetAsyncError(parent, nullptr), kInvalidArgument, "null");
+    EXPECT_EQ(comm, nullptr);
+
+    std::array<std::uint64_t, 64> other{};
+    EXPECT_REFUSAL(ncclCommAbort(reinterpret_cast<Comm>(&other)), kInvalidArgument, "not a comm");
+    for (const auto end : {ncclCommFinalize, ncclCommDestroy, ncclCommAbort})
+      NCCL_MUST(end(nullptr));
+  });
+}
+
+TEST_P(NcclLifetime, ARankThatNeverComesIsNamedAtTheTimeout) {
+  const Variable timeout("UNJAM_TIMEOUT_S", "0.05");
+  run_ranks({.ranks = 1, .settings = {{"UNJAM_TIMEOUT_S", "60"}}}, [](Rank& /*rank*/) {
+    Comm comm = nullptr;
+    EXPECT_EQ(ncclCommInitRankConfig(&comm, 2, new_id(), 0, &kNonBlocking), Answer::kInProgress);
+    EXPECT_REFUSAL(settled_state(comm), kTimeout, "waiting for rank 1");
+    NCCL_MUST(ncclCommDestroy(comm));
+  });
+}
+
+TEST_P(NcclLifetime, ASplitGoesByColorAndKeyAndOutlivesItsParent) {
+  run_ranks({.ranks = 4}, [](Rank& rank) {
+    Comm parent = make_comm(rank);
+    Comm child = parent;
+    const int color = Numbers{5, kNoColor, 5, 0}[rank.index()];
+    NCCL_MUST(ncclCommSplit(parent, color, -rank.index(), &child, nullptr));
+    destroy_together(rank, parent);
+    if (color == kNoColor) {
+      EXPECT_EQ(child, nullptr);
+    } else {
+      EXPECT_EQ(place_in(child), (Numbers{rank.index() == 0 ? 1 : 0, color == 5 ? 2 : 1}));
+      EXPECT_EQ(sum_over(rank, child, rank.index()), color == 5 ? 2 : 3);
+    }
+    destroy_together(rank, child);
+  });
+}
+
+TEST_P(NcclLifetime, NonBlockingSplitsMatchInOrderAndShowOnTheParent) {
+  run_ranks({}, [](Rank& rank) {
+    Comm parent = make_comm(rank, kNonBlocking);
+    std::array<Comm, 6> children{};
+    if (rank.index() == 1) rank.meet();
+    for (int i = 0; i < 6; ++i) {
+      EXPECT_EQ(ncclCommSplit(parent, i * rank.index() % 2, 0, &children.at(i), nullptr),
+                Answer::kInProgress);
+    }
+    if (rank.index() == 0) {
+      EXPECT_EQ(state_of(parent), Answer::kInProgress);
+      EXPECT_EQ(state_of(children[0]), Answer::kInProgress);
+      rank.meet();
+    }
+    NCCL_MUST(settled_state(parent));
+    for (int i = 0; i < 6; ++i) {
+      EXPECT_EQ(place_in(children.at(i)).back(), 2 - i % 2);
+      NCCL_MUST(ncclCommDestroy(children.at(i)));
+    }
+    destroy_together(rank, parent);
+  });
+}
+
+TEST_P(NcclLifetime, DestroyWaitsForAPeerThatIsLate) {
+  run_ranks({}, [](Rank& rank) {
+    Comm comm = make_comm(rank);
+    const Trial trial(rank, rank.world(), {});
+    if (rank.index() == 0) {
+      auto call = submit_aside(trial, comm, rank.stream().handle());
+      rank.meet();
+      NCCL_MUST(ncclCommDestroy(comm));
+      trial.verify();
+      NCCL_MUST(call.get());
+    } else {
+      rank.meet();
+      std::this_thread::sleep_for(700ms);  // A context by itself waits for half a second.
+      complete(rank, comm, trial);
+      NCCL_MUST(ncclCommDestroy(comm));
+    }
+  });
+}
+
+TEST_P(NcclLifetime, ANonBlockingFinalizeIsInProgressWhileACallIs) {
+  run_ranks({}, [](Rank& rank) {
+    Comm comm = make_comm(rank, kNonBlocking);
+    const Trial trial(rank, rank.world(), {});
+    if (rank.index() == 0) {
+      auto call = submit_aside(trial, comm, rank.stream().handle());
+      EXPECT_EQ(ncclCommFinalize(comm), Answer::kInProgress);
+      EXPECT_EQ(state_of(comm), Answer::kInProgress);
+      EXPECT_REFUSAL(submit(trial.call(), comm, nullptr), kInvalidUsage, "finalized");
+      EXPECT_REFUSAL(ncclCommFinalize(comm), kInvalidUsage, "finalized");
+      rank.meet();
+      NCCL_MUST(settled_state(comm));
+      NCCL_MUST(call.get());
+      trial.verify();
+    } else {
+      rank.meet();
+      complete(rank, comm, trial);
+    }
+    destroy_together(rank, comm);
+  });
+}
+
+TEST_P(NcclLifetime, AnAbortFromAnotherThreadEndsACallAndSparesRelatives) {
+  run_comms({}, [](Rank& rank, Comm parent) {
+    Comm comm = nullptr;
+    NCCL_MUST(ncclCommSplit(parent, 0, 0, &comm, nullptr));
+    const Trial trial(rank, rank.world(), {});
+    rank.meet();
+    if (rank.index() == 0) {
+      auto call = submit_aside(trial, comm, rank.stream().handle());
+      NCCL_MUST(ncclCommAbort(comm));
+      EXPECT_EQ(call.get(), on_cuda() ? Answer::kSuccess : Answer::kRemoteError);
+      rank.sync_streams();
+      Answer state{};
+      EXPECT_REFUSAL(ncclCommGetAsyncError(comm, &state), kInvalidArgument, "aborted");
+      EXPECT_REFUSAL(ncclCommAbort(comm), kInvalidArgument, "aborted");
+      rank.meet();
+    } else {
+      rank.meet();
+      EXPECT_REFUSAL(outcome(Answer::kSuccess, comm, rank.stream()), kRemoteError,
+                     "rank 0 aborted");
+      NCCL_MUST(ncclCommDestroy(comm));
+    }
+    EXPECT_EQ(sum_over(rank, parent, 1), 2);
+  });
+}
+
+TEST_P(NcclLifetime, AnAbortWithNothingPendingLetsPeersFinish) {
+  run_ranks({}, [](Rank& rank) {
+    Comm comm = make_comm(rank);
+    const Trial trial(rank, rank.world(), {.collective = Collective::kBroadcast});
+    if (rank.index() == 0) {
+      complete(rank, comm, trial);
+      NCCL_MUST(ncclCommAbort(comm));
+      rank.meet();
+      return;
+    }
+    rank.meet();
+    std::this_thread::sleep_for(kPause);
+    complete(rank, comm, trial);
+    EXPECT_EQ(state_of(comm), Answer::kSuccess);
+    const Answer queued = submit(trial.call(), comm, rank.stream().handle());
+    EXPECT_REFUSAL(outcome(queued, comm, rank.stream()), kRemoteError, "rank 0 left");
+    NCCL_MUST(ncclCommAbort(comm));
+  });
+}
+
+TEST_P(NcclLifetime, AnAbortEndsTheWaitForAnInitAndTellsALatePeer) {
+  run_ranks({.ranks = 1}, [](Rank& rank) {
+    const Id id = new_id();
+    Comm early = nullptr;
+    NCCL_MUST(ncclGroupStart());
+    NCCL_MUST(ncclCommInitRank(&early, 2, id, 0));
+    auto aborting = std::async(std::launch::async, [early] {
+      std::this_thread::sleep_for(kPause);
+      return ncclCommAbort(early);
+    });
+    EXPECT_REFUSAL(ncclGroupEnd(), kInvalidArgument, "aborted");
+    NCCL_MUST(aborting.get());
+
+    Comm late = nullptr;
+    const Answer joined = ncclCommInitRank(&late, 2, id, 1);
+    EXPECT_REFUSAL(outcome(joined, late, rank.stream()), kRemoteError, "aborted while it started");
+    NCCL_MUST(ncclCommDestroy(late));
+  });
+}
+
+TEST_P(NcclLifetime, ProcessesMayExitWithoutDestroyingAnything) {
+  run_ranks({.launch = Launch::kProcesses}, [](Rank& rank) {
+    Comm comm = make_comm(rank);
+    void* memory = nullptr;
+    NCCL_MUST(ncclMemAlloc(&memory, 1));
+    EXPECT_EQ(sum_over(rank, comm, 4), 8);
+  });
+}
+
+}  // namespace
+}  // namespace unjam::nccl::tests
