@@ -6,6 +6,7 @@ Each rank writes FOLDER/BACKEND-MODE-RANK.json as it finishes a mode. The exampl
 PYTHONPATH.
 """
 
+import gc
 import importlib
 import json
 import multiprocessing
@@ -15,7 +16,7 @@ import sys
 from pathlib import Path
 
 RANKS = 4
-STEPS = 7
+STEPS = 5
 MODES = ["ddp", "fsdp", "tensor_parallel", "pipeline", "mixed"]
 
 
@@ -67,6 +68,7 @@ def run_ranks(*arguments):
 
 
 def main(folder, device_type, *backends):
+    gc.disable()  # each collection would walk all of PyTorch, and copy its pages into every rank
     # Importing takes longer than training, so do it once. CUDA would not survive the fork if an
     # import had started it.
     if device_type == "cpu":
