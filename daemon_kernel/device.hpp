@@ -39,6 +39,8 @@ class Graphs {
   virtual Stream spare_stream() = 0;
 };
 
+constexpr u32 kHolderLines = 16;
+
 enum class Waiting : u8 {
   kOnStream,    // launch() queues an instance and returns.
   kInline,      // launch() runs it on the calling thread.
@@ -66,9 +68,11 @@ class Device {
   virtual void launch(const Instance& instance, Stream stream) = 0;
   // Starts an instance on its seat, which is free, and does not wait for it.
   virtual void launch_background(const Instance& instance) = 0;
-  // Queues an instance behind the work on `stream` so far and behind earlier holders, without
-  // holding up that stream.
-  virtual void launch_holder(const Instance& instance, Stream stream) = 0;
+  // Once, while setting up a context that will launch holders.
+  virtual void prepare_holders() = 0;
+  // Queues an instance behind the work on `stream` so far and behind the line's earlier holders,
+  // without holding up that stream.
+  virtual void launch_holder(const Instance& instance, u32 line, Stream stream) = 0;
   // Runs Jobs::post once `stream` gets there.
   virtual void post(const RankView& rank, const JobRef& job, Stream stream) = 0;
 

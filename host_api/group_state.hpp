@@ -38,8 +38,11 @@ struct HostLane {
   Place next{};
   bool in_graphs = false;  // Once it has been captured, the desk numbers its untagged calls.
   Hazards hazards;
-  u64 calls = 0;    // Outside graphs.
-  u64 history = 0;  // Sums up its captured calls and its finished tags, in no order.
+  u64 calls = 0;  // Outside graphs.
+  u64 captured_calls = 0;
+  // By bucket, a sum over the finished tags, in no order. A batch finishes only as a whole, so
+  // members can differ in some buckets for as long as they are stuck.
+  std::unordered_map<u64, u64> finished_tags;
   // Once a member has left the group, the calls that it made: no later one can find its match.
   u64 call_limit = ~u64{0};
   int limited_by = -1;
@@ -50,6 +53,7 @@ struct HostLane {
   std::unique_ptr<Chain> chain;
   std::unordered_map<u64, std::unique_ptr<Chain>> tag_chains;
 
+  static u64 bucket_of(u64 tag) { return mix(0, tag) >> 56; }
   bool takes_data() const { return peer < 0 || shape.self == 1; }
   u64 inbox_bytes() const { return takes_data() ? shape.inbox_bytes() : shape.control_bytes(); }
 };

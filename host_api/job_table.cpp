@@ -98,9 +98,10 @@ void JobTable::finish(JobRecord& record, const Status& status) {
     --held_;
     launcher_.set_attended(held_stream_ ? held_ : 0);
   }
+  if (const auto line = std::exchange(record.line, std::nullopt)) lines_.leave(*line);
   for (const auto& [group, lane, tag] : record.started) {
     if (!lane->shape.tagged) continue;
-    lane->history += mix(1, tag);
+    lane->finished_tags[HostLane::bucket_of(tag)] += mix(1, tag);
     const auto last = lane->pending_tags.find(tag);
     if (last != lane->pending_tags.end() && last->second.job_id == record.job.id) {
       lane->pending_tags.erase(last);

@@ -8,6 +8,7 @@
 #include "daemon_kernel/launcher.hpp"
 #include "host_api/callbacks.hpp"
 #include "host_api/groups.hpp"
+#include "host_api/holder_lines.hpp"
 
 namespace unjam::core {
 
@@ -26,8 +27,11 @@ struct Outcome {
   // For a job that holds syncs. See host_api/rescuer.hpp.
   bool held = false;
   std::atomic<bool> awaited = false;  // Publishes nothing; see Rescuer::note_wait.
-  bool dropped = false;               // Under Rank::mutex, like the next.
-  std::vector<u64> rescued_groups;    // Their keys; empty unless it has been rescued.
+  // Taken once its stream has it, which another thread's later start may precede. It publishes
+  // nothing; see Submitter::launch and Rescuer::describe.
+  std::atomic<u64> order = ~u64{0};
+  bool dropped = false;             // Under Rank::mutex, like the next.
+  std::vector<u64> rescued_groups;  // Their keys; empty unless it has been rescued.
 
   bool is_done() const { return done.load(std::memory_order_acquire); }
 };
@@ -48,8 +52,10 @@ struct JobRecord {
   Arena::Block host_memory;
   Arena::Block device_memory;
   GraphEnd graph_end;
-  bool awaited = false;  // In a graph, something waits for it, so it ends with the graph.
-  bool held = false;     // A holder was launched for it.
+  bool awaited = false;     // In a graph, something waits for it, so it ends with the graph.
+  bool held = false;        // A holder was launched for it.
+  std::optional<u32> line;  // If it is a holder.
+  u64 order = 0;            // Among the rank's starts; but see Outcome::order.
 
   // For the message when it times out.
   Clock::time_point deadline = Clock::time_point::max();
@@ -74,6 +80,8 @@ class JobTable {
   bool has_room_for(u64 jobs) const;
   // Before the commit of a job that gets a holder. Without a stream, its place in line is unknown.
   void note_held(JobRecord& record, std::optional<Stream> stream);
+  // Puts a holder in line, and returns which.
+  u32 line_up(JobRecord& holder, const void* owner) { return *(holder.line = lines_.enter(owner)); }
   // From now on the holders may not be there when their jobs need them.
   void distrust_holders();
 
@@ -120,6 +128,7 @@ class JobTable {
   u64 user_jobs_ = 0;
   u64 on_streams_ = 0;  // Jobs with an instance of their own.
   u32 held_ = 0;
+  HolderLines lines_;
   // The stream of all held jobs, if they have just one. Their holders then queue in the order that
   // the jobs become ready, so a ready job always has one at work.
   std::optional<Stream> held_stream_;

@@ -59,6 +59,7 @@ void Monitor::handle(int peer, Message message) {
       return;
     case Topic::kHangUp:
       gone_.emplace_back(peer, Clock::now() + kGraceAfterDeath);
+      rescuer_.note_gone(peer);
       return rank_.exchange.note_gone(peer);
     default: return groups_.deliver(peer, message);
   }

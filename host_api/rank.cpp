@@ -30,6 +30,8 @@ Rank::Rank(const UniqueId& id, int own_rank, int job_size, const Settings& chose
         const u64 bytes = std::bit_ceil(most(wanted, kMiB));
         pinned_blocks.push_back(device->memory().allocate_pinned(bytes));
         return std::span(static_cast<std::byte*>(pinned_blocks.back().get()), bytes);
-      }) {}
+      }) {
+  if (settings.holds_syncs) device->prepare_holders();
+}
 
 }  // namespace unjam::core

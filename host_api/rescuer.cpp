@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A rank that is stopped or gone never answers, and may have no part in the stall.
+// A rank that is stopped never answers, and may have no part in the stall.
 constexpr Nanoseconds kLongestRound = 200ms;
 
 // While a peer is merely late, the questions thin out.
@@ -20,6 +20,18 @@ constexpr Nanoseconds kLongestGap = 200ms;
 // The outcome is gone once the context has given the job up.
 bool holds_syncs(const JobRecord& record) {
   return record.held && record.outcome && record.outcome->rescued_groups.empty();
+}
+
+// Each bucket of a tagged lane counts as a lane.
+u64 key_of(const HostLane& lane, u64 bucket) { return mix(lane.key, bucket); }
+
+void describe_lane(const HostLane& lane, OrderReport& report) {
+  if (!lane.shape.tagged && lane.calls + lane.captured_calls != 0) {
+    report.lanes.push_back({lane.key, lane.calls, lane.captured_calls});
+  }
+  for (const auto& [bucket, sum] : lane.finished_tags) {
+    report.lanes.push_back({key_of(lane, bucket), 0, sum});
+  }
 }
 
 }  // namespace
@@ -37,7 +49,7 @@ void Rescuer::tick() {
 
 void Rescuer::ask() {
   ++round_;
-  unanswered_ = all_of(rank_.size) & ~only(rank_.rank);
+  unanswered_ = all_of(rank_.size) & ~only(rank_.rank) & ~gone_;
   answers_.assign(rank_.size, {});
   round_end_ = Clock::now() + kLongestRound;
   for (int peer = 0; peer < rank_.size; ++peer) {
@@ -62,6 +74,12 @@ void Rescuer::deliver(int peer, const Message& piece) {
   if (unanswered_ == 0) conclude();
 }
 
+void Rescuer::note_gone(int peer) {
+  gone_ |= only(peer);
+  if (unanswered_ == only(peer)) conclude();
+  unanswered_ &= ~gone_;
+}
+
 void Rescuer::conclude() {
   unanswered_ = 0;
   std::vector<OrderReport> reports;
@@ -84,10 +102,7 @@ OrderReport Rescuer::describe() const {
   OrderReport report;
   for (const auto& [key, group] : groups_.all()) {
     if (group->status.ok()) report.groups.push_back(key);
-    for (const HostLane& lane : group->lanes) {
-      if (lane.calls + lane.history != 0)
-        report.lanes.push_back({lane.key, lane.calls, lane.history});
-    }
+    for (const HostLane& lane : group->lanes) describe_lane(lane, report);
   }
   for (const JobRecord& record : jobs_.records()) {
     const JobRef& job = record.job;
@@ -95,12 +110,17 @@ OrderReport Rescuer::describe() const {
     const Reach reach = !job.async                                     ? Reach::kUnknown
                         : !job.posted || rank_.daemon.has_reached(job) ? Reach::kReached
                                                                        : Reach::kNotYet;
+    const bool is_held = record.held && record.outcome;
+    // Written by Submitter::launch.
+    const u64 order =
+        is_held ? record.outcome->order.load(std::memory_order_relaxed) : record.order;
     for (const auto& [group, lane, number] : record.started) {
       const u64 members =
           lane->peer < 0 ? group->rank_set() : only(rank_.rank) | only(group->ranks[lane->peer]);
       if (members == only(rank_.rank) || !group->status.ok()) continue;
-      report.calls.push_back(
-          {group->key, lane->key, members, number, job.id, lane->shape.tagged ? 1U : 0U, reach});
+      const bool tagged = lane->shape.tagged;
+      const u64 key = tagged ? key_of(*lane, HostLane::bucket_of(number)) : lane->key;
+      report.calls.push_back({group->key, key, members, number, order, tagged ? 1U : 0U, reach});
     }
   }
   std::ranges::stable_sort(report.calls, {}, &OrderReport::PendingCall::job);

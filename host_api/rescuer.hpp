@@ -22,9 +22,10 @@ class Rescuer {
   void tick();
   void answer(int peer, const Message& question);
   void deliver(int peer, const Message& piece);
+  void note_gone(int peer);
 
   // From any thread, without the mutex. The first is for when the caller has seen the work finish,
-  // or has made a stream wait for it.
+  // or has left a stream or a callback to wait for it.
   static void note_wait(Outcome& outcome) {
     // Read by note_drop, which the handle's reference count orders after this.
     outcome.awaited.store(true, std::memory_order_relaxed);
@@ -43,6 +44,7 @@ class Rescuer {
   JobTable& jobs_;
   BoardWatch stall_;
 
+  u64 gone_ = 0;  // Ranks.
   u64 round_ = 0;
   u64 unanswered_ = 0;                // Ranks; 0 between rounds.
   std::vector<std::string> answers_;  // By rank.

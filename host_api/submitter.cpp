@@ -27,6 +27,7 @@ struct Submitter::Handover {
   bool held = false;
   std::optional<Stream> shared_stream = {};  // `stream`, unless each thread has its own.
   Instance holder = {};
+  u32 holder_line = 0;
 
   u64 call_bytes() const { return requests.size() > 1 ? requests.size() * sizeof(CallSpec) : 0; }
 };
@@ -171,8 +172,17 @@ void Submitter::enter(Handover& handover) {
   record->first_call = calls[0].operation;
   if (handover.held) jobs_.note_held(*record, handover.shared_stream);
   jobs_.commit(*record);
-  if (handover.held) handover.holder = enter_waiter(*jobs_.reserve(false), job, Role::kHold);
+  if (handover.held) enter_holder(handover);
   if (!handover.stream) rank_.daemon.submit(job.slot);
+}
+
+void Submitter::enter_holder(Handover& handover) {
+  const Request& first = handover.requests.front();
+  const bool is_message = handover.requests.size() == 1 && first.lane->peer >= 0;
+  JobRecord& record = *jobs_.reserve(false);
+  handover.holder_line =
+      jobs_.line_up(record, is_message ? static_cast<const void*>(first.lane) : first.group);
+  handover.holder = enter_waiter(record, handover.instance.job, Role::kHold);
 }
 
 void Submitter::fill_record(Handover& handover, JobRecord& record) {
@@ -183,6 +193,7 @@ void Submitter::fill_record(Handover& handover, JobRecord& record) {
   record.device_memory = std::move(handover.device_memory);
   record.graph_end = std::move(handover.graph_end);
   record.awaited = !handover.async;
+  record.order = next_order();
   record.timeout = handover.timeout;
   record.first_tag = first.tag;
   if (handover.capture == 0) record.deadline = deadline_in(handover.timeout);
@@ -216,7 +227,7 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
     record.started.push_back({request.group, &lane, request.tag.value_or(lane.calls)});
     ++lane.calls;
   } else {
-    ++lane.history;
+    ++lane.captured_calls;
   }
   groups_.check_call_limit(*request.group, lane);
   if (request.tag) {
@@ -276,8 +287,9 @@ void Submitter::launch(Handover& handover) {
   try {
     if (instance.job.posted) post(handover);
     if (handover.held) {
+      handover.outcome->order.store(next_order(), std::memory_order_relaxed);
       stream_launches_.fetch_add(1, std::memory_order_relaxed);
-      rank_.device->launch_holder(handover.holder, *handover.stream);
+      rank_.device->launch_holder(handover.holder, handover.holder_line, *handover.stream);
     }
     if (handover.async) return;
     instance.rank = rank_.daemon.view();

@@ -41,6 +41,8 @@ class Submitter {
   void hand_over(Handover& handover);
   void prepare(Handover& handover);
   void enter(Handover& handover);
+  void enter_holder(Handover& handover);
+  u64 next_order() { return starts_.fetch_add(1, std::memory_order_relaxed); }
   void fill_record(Handover& handover, JobRecord& record);
   CallSpec number(Handover& handover, const Request& request, JobRecord& record);
   void post(Handover& handover);
@@ -57,6 +59,7 @@ class Submitter {
   Launcher& launcher_;
   Status refusal_;
   u64 last_call_id_ = 0;
+  std::atomic<u64> starts_ = 0;  // Only a source of rising numbers: it orders nothing.
   StreamTurns stream_turns_;
   std::mutex chaining_;                   // Keeps a chained launch and its two events together.
   std::atomic<u64> stream_launches_ = 0;  // A statistic: it orders nothing.

@@ -11,9 +11,20 @@ void refuse_captured(const core::Outcome& outcome) {
              "work started in a graph capture runs with each replay, so only stream_wait applies");
 }
 
-// Whether this process can ever see it finish.
-bool is_observable(const core::WorkState& work) {
-  return work.outcome->capture == 0 && !work.runtime->rank.origin.is_foreign();
+// In a forked child it has ended, with the error that wait() gives.
+bool needs_no_look(const core::WorkState& work) {
+  return !work.runtime || work.runtime->rank.origin.is_foreign();
+}
+
+void call_when_done(const core::WorkState& work, std::function<void(const Status&)>& callback) {
+  if (work.runtime) {
+    work.runtime->rank.origin.check();
+    refuse_captured(*work.outcome);
+    const std::lock_guard lock(work.runtime->rank.mutex);
+    if (work.runtime->jobs.add_callback(work.outcome, callback)) return;
+  }
+  // It has finished, and there is no context left to run the callback.
+  callback(work.runtime ? work.outcome->status : Status());
 }
 
 bool note_if(bool finished, core::Outcome& outcome) {
@@ -24,9 +35,9 @@ bool note_if(bool finished, core::Outcome& outcome) {
 }  // namespace
 
 bool Work::test() const {
-  if (!state_->runtime) return true;
+  if (needs_no_look(*state_)) return true;
   core::Outcome& outcome = *state_->outcome;
-  return is_observable(*state_) && note_if(state_->runtime->submitter.test(outcome), outcome);
+  return outcome.capture == 0 && note_if(state_->runtime->submitter.test(outcome), outcome);
 }
 
 Status Work::wait() const {
@@ -40,9 +51,9 @@ Status Work::wait() const {
 }
 
 bool Work::wait_for(std::chrono::nanoseconds limit) const {
-  if (!state_->runtime) return true;
+  if (needs_no_look(*state_)) return true;
   core::Outcome& outcome = *state_->outcome;
-  return is_observable(*state_) &&
+  return outcome.capture == 0 &&
          note_if(state_->runtime->submitter.wait_until(outcome, core::deadline_in(limit)), outcome);
 }
 
@@ -59,14 +70,16 @@ Status Work::stream_wait(Stream stream) const {
 Status Work::on_done(std::function<void(const Status&)> callback) const {
   return core::guarded([&] {
     if (!callback) core::fail(Code::kInvalidArgument, "the callback is empty");
-    if (state_->runtime) {
-      state_->runtime->rank.origin.check();
-      refuse_captured(*state_->outcome);
-      const std::lock_guard lock(state_->runtime->rank.mutex);
-      if (state_->runtime->jobs.add_callback(state_->outcome, callback)) return Status();
-    }
-    // It has finished, and there is no context left to run the callback.
-    callback(state_->runtime ? state_->outcome->status : Status());
+    call_when_done(*state_, callback);
+    if (state_->runtime) core::Rescuer::note_wait(*state_->outcome);
+    return Status();
+  });
+}
+
+Status Work::keep_alive(std::shared_ptr<const void> owner) const {
+  return core::guarded([&] {
+    std::function<void(const Status&)> drop = [kept = std::move(owner)](const Status&) {};
+    call_when_done(*state_, drop);
     return Status();
   });
 }

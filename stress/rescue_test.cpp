@@ -1,6 +1,7 @@
 // With UNJAM_HOLD_SYNCS=1 a device sync waits for async calls, unless that would be a deadlock.
 
 #include <cstdint>
+#include <future>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -123,6 +124,57 @@ TEST_P(Rescue, TagsInAnyOrderAgainAndAgain) {
   });
 }
 
+TEST_P(Rescue, ABatchOfTagsThatIsPartlyDone) {
+  run_holding(2, [](Rank& rank) {
+    std::vector<Trial> trials = on_new_groups(rank, 1);
+    for (const std::uint64_t tag : {1, 2}) {
+      trials.emplace_back(rank, rank.world(), Shape{.tag = tag, .seed = tag});
+    }
+    if (rank.index() == 1) {
+      trials[1].complete();
+      return sync_after_each_start(rank, {trials[0], trials[2]}, {0, 1});
+    }
+    Batch batch;
+    for (const int i : {1, 2}) MUST(batch.add(rank.world(), trials[i].call()));
+    const Work both = MUST(batch.start(rank.stream().handle()));
+    sync_device(rank);
+    trials[0].complete();
+    finish_all({trials[1], trials[2]}, {both, both});
+  });
+}
+
+TEST_P(Rescue, ACallbackCountsAsAWait) {
+  run_holding(2, [](Rank& rank) {
+    const std::vector<Trial> trials = on_new_groups(rank, 2);
+    const Trial& first = trials[rank.index()];
+    std::promise<Status> ended;
+    MUST(start_on_stream(rank, first).on_done([&](const Status& status) {
+      ended.set_value(status);
+    }));
+    sync_device(rank);
+    trials[1 - rank.index()].complete();
+    MUST(ended.get_future().get());
+    first.verify();
+  });
+}
+
+// More calls than a stream can queue, and with one hardware queue.
+TEST_P(Rescue, AReceiveThatWaitsLongHoldsUpNoOtherCall) {
+  const auto body = [](Rank& rank) {
+    const Collective half = rank.index() == 0 ? Collective::kReceive : Collective::kSend;
+    const Trial message(rank, rank.world(), {half, kSmallCount, {}, {}, rank.next()});
+    std::optional<Work> receive;
+    if (rank.index() == 0) receive = start_on_stream(rank, message);
+    for (int call = 0; call < (on_cuda() ? 2000 : 20); ++call) {
+      rank.stream().wait(rank.stream().start(rank.world(), barrier()));
+    }
+    rank.stream().sync();
+    rank.meet();
+    message.finish(receive ? *receive : message.start());
+  };
+  run_holding(2, body, {{"UNJAM_RESCUE", "0"}}, {{"CUDA_DEVICE_MAX_CONNECTIONS", "1"}});
+}
+
 TEST_P(Rescue, BothSendFirst) {
   run_holding(2, [](Rank& rank) {
     std::vector<Trial> trials;
@@ -165,6 +217,7 @@ TEST_P(Rescue, DroppingARescuedCallUnawaitedEndsItsGroup) {
     std::optional<Work> work = start_on_stream(rank, trials[rank.index()]);
     sync_device(rank);
     rank.meet();
+    MUST(work->keep_alive(std::make_shared<int>()));
     if (rank.index() == 0) work.reset();
     EXPECT_FAILURE(complete(trials[0].group(), barrier().with_tag(1)), Code::kAborted,
                    {"rank 0", "rescued"});

@@ -62,7 +62,8 @@ class CpuDevice final : public Device {
     run_block(instance, 0);
   }
   void launch_background(const Instance& instance) override { start_blocks(instance, 0); }
-  void launch_holder(const Instance& instance, Stream /*stream*/) override {
+  void prepare_holders() override {}
+  void launch_holder(const Instance& instance, u32 /*line*/, Stream /*stream*/) override {
     start_blocks(instance, 0);
   }
   void post(const RankView& rank, const JobRef& job, Stream /*stream*/) override {

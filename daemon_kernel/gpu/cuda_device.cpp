@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <deque>
 #include <mutex>
 
 #include "base/fail.hpp"
@@ -58,7 +59,6 @@ class CudaDevice final : public Device {
         memory_(make_cuda_memory(ordinal)),
         seats_{OwnStream(context_), OwnStream(context_)},
         spare_(context_),
-        holders_(context_),
         graphs_(context_, spare_.get()),
         before_holder_(graphs_.make_chain(true)) {
     // Asking about a kernel loads it. At its first launch, that would wait for the whole device.
@@ -86,13 +86,18 @@ class CudaDevice final : public Device {
           instance);
   }
 
-  void launch_holder(const Instance& instance, Stream stream) override {
+  void prepare_holders() override {
+    while (lines_.size() < kHolderLines) lines_.emplace_back(context_);
+  }
+
+  void launch_holder(const Instance& instance, u32 line, Stream stream) override {
+    Stream own = lines_.at(line).get();
     {
       const std::lock_guard lock(holder_mutex_);
       before_holder_->extend(stream);
-      before_holder_->follow(holders_.get());
+      before_holder_->follow(own);
     }
-    start(daemon_kernel(), instance.blocks, kBlockThreads, holders_.get(), false, instance);
+    start(daemon_kernel(), instance.blocks, kBlockThreads, own, false, instance);
   }
 
   void post(const RankView& rank, const JobRef& job, Stream stream) override {
@@ -132,7 +137,7 @@ class CudaDevice final : public Device {
   std::unique_ptr<Memory> memory_;
   std::array<OwnStream, kSeats> seats_;
   OwnStream spare_;
-  OwnStream holders_;  // Just one: each stream that waits can take up a hardware queue.
+  std::deque<OwnStream> lines_;
   CudaGraphs graphs_;
   std::mutex holder_mutex_;
   std::unique_ptr<Chain> before_holder_;

@@ -17,8 +17,8 @@ add_library(
   sizes.cpp
   team.cpp
   timing.cpp)
-target_link_libraries(unjam_harness PUBLIC unjam::unjam fmt::fmt PRIVATE unjam_options
-                                                                        CUDA::cudart_static)
+target_link_libraries(unjam_harness PUBLIC unjam::unjam ${UNJAM_FMT}
+                      PRIVATE unjam_options CUDA::cudart_static)
 
 add_executable(unjam_command bench.cpp bench_report.cpp demo.cpp gpt2.cpp main.cpp)
 set_target_properties(unjam_command PROPERTIES OUTPUT_NAME unjam)

@@ -23,10 +23,9 @@ FuturePointer make_future(std::vector<c10::Device> devices = {}) {
   return c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::move(devices));
 }
 
-// A failure leaves no callback to wait for: the call belongs to a graph or to another process.
-template <class Kept>
-void keep_until_done(const unjam::Work& work, Kept kept) {
-  static_cast<void>(work.on_done([kept = std::move(kept)](const Status& /*status*/) {}));
+// It fails for a call of a graph or of another process, and then nothing need be kept.
+void keep_until_done(const unjam::Work& work, std::shared_ptr<const void> kept) {
+  static_cast<void>(work.keep_alive(std::move(kept)));
 }
 
 }  // namespace
@@ -155,7 +154,7 @@ CudaWork::CudaWork(c10d::OpType type, Request& request, unjam::Work work, c10::S
 CudaWork::~CudaWork() {
   if (stream_waits_) return;
   if (!side_stream_) {
-    keep_until_done(work_, tensors_.in_use());
+    keep_until_done(work_, std::make_shared<Tensors>(std::move(tensors_)));
     return;
   }
   const c10::impl::VirtualGuardImpl cuda(stream_.device_type());

@@ -38,6 +38,10 @@ class UNJAM_API Work {
   /// one at a time. They may call CUDA and Unjam, and must not throw.
   Status on_done(std::function<void(const Status&)> callback) const;
 
+  /// Holds on to `owner`, such as that of the buffers, until the work has finished, and drops it
+  /// where a callback would run. Unlike on_done(), this does not count as waiting for the work.
+  Status keep_alive(std::shared_ptr<const void> owner) const;
+
  private:
   friend struct core::Access;
   explicit Work(std::shared_ptr<core::WorkState> state) : state_(std::move(state)) {}

@@ -56,7 +56,7 @@ TEST_P(Lifetime, AForkedChildIsRefusedAndLeavesNoTrace) {
     const pid_t child = fork();
     if (child == 0) {
       bool refused = rank.world().start(barrier()).status().code() == Code::kInvalidArgument;
-      refused &= !work || work->wait().code() == Code::kInvalidArgument;
+      refused &= !work || (work->test() && work->wait().code() == Code::kInvalidArgument);
       rank.context().abort();
       rank.leave();
       _exit(refused ? 0 : 1);

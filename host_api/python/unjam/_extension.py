@@ -143,6 +143,6 @@ def _compile(path: Path) -> None:
         raise RuntimeError(
             f"unjam: cannot compile the backend for PyTorch {torch.__version__}: {reason}\n"
             "It needs g++ 12 or later (or the compiler that CXX names) and Python's headers, and "
-            f"is known to work with PyTorch {_spell(OLDEST_TORCH)} and {_spell(NEWEST_TRIED_TORCH)}."
+            f"is tested with PyTorch {_spell(OLDEST_TORCH)} and {_spell(NEWEST_TRIED_TORCH)}."
         ) from error
     unfinished.replace(path)
