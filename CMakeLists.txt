@@ -13,6 +13,8 @@ set(UNJAM_SANITIZE "" CACHE STRING "Sanitizers for host code: address,undefined 
 find_package(CUDAToolkit 13.0 REQUIRED)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
+# A wheel cannot count on the system's libfmt.
+set(UNJAM_FMT fmt::fmt$<$<BOOL:${SKBUILD}>:-header-only>)
 
 include(GNUInstallDirs)
 include(cmake/options.cmake)

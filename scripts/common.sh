@@ -32,6 +32,23 @@ install_packages() {
   "${apt[@]}" install -y --no-install-recommends "$@" >&2
 }
 
+# The releases of PyTorch that are tested.
+oldest_torch='torch==2.11.*' newest_torch='torch==2.16.*'
+
+# usage: install_in_environment FOLDER REQUIREMENT...
+# Makes the virtual environment if need be. uv unpacks PyTorch several times faster than pip.
+install_in_environment() {
+  local missing=() headers
+  have python3 || install_packages python3
+  python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+  headers=$(python3 -c 'import sysconfig; print(sysconfig.get_paths()["include"])')
+  [[ -e $headers/Python.h ]] || missing+=(python3-dev)
+  install_packages "${missing[@]}"
+  [[ -x $1/bin/uv ]] || { python3 -m venv "$1" && "$1/bin/pip" install --quiet uv; } || return
+  "$1/bin/uv" pip install --quiet --native-tls --python "$1" "${@:2}" ||
+    "$1/bin/pip" install --quiet "${@:2}"  # Only pip reads pip's own configuration.
+}
+
 # Prints the compute capability of each kind of GPU present, such as 90.
 gpu_architectures() {
   nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |

@@ -9,4 +9,4 @@ add_library(
   heaps.cpp
   host_memory.cpp
   mesh.cpp)
-target_link_libraries(unjam_transport PUBLIC unjam_options fmt::fmt CUDA::cudart_static)
+target_link_libraries(unjam_transport PUBLIC unjam_options ${UNJAM_FMT} CUDA::cudart_static)

@@ -4,6 +4,13 @@ import torch
 import ranks
 from unjam import _extension
 
+NOTHING_TO_RUN = 77  # What ctest takes for a skip.
+
+
+def pytest_sessionstart(session):
+    if session.config.option.markexpr == "cuda" and torch.cuda.device_count() == 0:
+        pytest.exit("no GPU", NOTHING_TO_RUN)
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and torch.cuda.device_count() == 0:
