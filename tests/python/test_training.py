@@ -15,12 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 
 from training_ranks import MODES, RANKS, STEPS
 
 HERE = Path(__file__).resolve().parent
 EXAMPLES = HERE.parents[1] / "examples" / "pytorch"
-DEADLINE_S = 300  # the first import of unjam may compile its extension
+DEADLINE_S = 180
 ROUNDING = 1e-5
 
 SHARED_GPU_NCCL = {
@@ -95,15 +96,11 @@ def cpu_runs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cuda_runs(request, tmp_path_factory):
-    import torch
-
-    if not torch.cuda.is_available():
-        pytest.skip("no GPU")
     folder = tmp_path_factory.mktemp("cuda")
     shared = torch.cuda.device_count() < RANKS
     variables = dict(SHARED_GPU_NCCL) if shared else {}
     if library := os.environ.get("UNJAM_TEST_NCCL"):
-        variables["LD_PRELOAD"] = os.path.abspath(library)
+        variables["LD_PRELOAD"] = str(Path(library).resolve())
     elif shared and torch.cuda.nccl.version() < (2, 30):
         return *launch(folder, "cuda", ["unjam"]), request.getfixturevalue("cpu_runs")[1]
     return launch(folder, "cuda", ["unjam", "nccl"], **variables)
