@@ -20,7 +20,12 @@ add_library(
 target_link_libraries(unjam_harness PUBLIC unjam::unjam ${UNJAM_FMT}
                       PRIVATE unjam_options CUDA::cudart_static)
 
-add_executable(unjam_command bench.cpp bench_report.cpp demo.cpp gpt2.cpp main.cpp)
+add_executable(unjam_command bench.cpp bench_report.cpp demo.cpp gpt2.cpp main.cpp run.cpp)
 set_target_properties(unjam_command PROPERTIES OUTPUT_NAME unjam)
 target_link_libraries(unjam_command PRIVATE unjam_harness unjam_options CLI11::CLI11
                                             nlohmann_json::nlohmann_json)
+
+# `unjam run` looks for the drop-in relative to the command.
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+target_compile_definitions(unjam_command PRIVATE UNJAM_BIN_TO_LIB="${bin_to_lib}")
+add_dependencies(unjam_command unjam_nccl)

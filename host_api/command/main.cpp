@@ -9,6 +9,7 @@
 #include "host_api/command/cli.hpp"
 #include "host_api/command/demo.hpp"
 #include "host_api/command/names.hpp"
+#include "host_api/command/run.hpp"
 
 namespace unjam::command {
 namespace {
@@ -118,6 +119,16 @@ int run_command(const Launcher& launcher) {
   CLI::App& bench = *app.add_subcommand("bench", "Time a collective and check its results");
   add_bench_options(bench, bench_options);
   add_where(bench, where);
+
+  // CLI11 would reinterpret some of a command's words, such as "[a,b]", so it sees none of them.
+  const std::vector<std::string>& words = launcher.arguments();
+  if (words.size() > 2 && words[0] == "run" && words[1] == "--") {
+    return run_with_drop_in({words.begin() + 2, words.end()});
+  }
+  CLI::App& run = *app.add_subcommand("run", "Run `-- COMMAND...` with Unjam in place of NCCL");
+  run.allow_extras()->callback([] {
+    throw CLI::ValidationError("run", "the form is `unjam run -- COMMAND [ARGUMENT...]`");
+  });
 
   if (const std::optional<int> status = parse_arguments(app, launcher)) return *status;
   if (demo.parsed()) {

@@ -1,14 +1,19 @@
 find_package(nlohmann_json REQUIRED)
 
+add_executable(unjam_probe probe.cpp)
+target_link_libraries(unjam_probe PRIVATE unjam_options ${CMAKE_DL_LIBS})
+
 add_executable(unjam_command_tests bench_test.cpp demo_test.cpp failure_test.cpp harness_test.cpp
-                                   program.cpp)
+                                   program.cpp run_test.cpp)
 target_link_libraries(unjam_command_tests PRIVATE unjam_harness unjam_options GTest::gmock_main
                                                   nlohmann_json::nlohmann_json)
-target_compile_definitions(unjam_command_tests
-                           PRIVATE UNJAM_COMMAND_PATH="$<TARGET_FILE:unjam_command>")
+target_compile_definitions(
+  unjam_command_tests
+  PRIVATE UNJAM_COMMAND_PATH="$<TARGET_FILE:unjam_command>"
+          UNJAM_NCCL_PATH="$<TARGET_FILE:unjam_nccl>" UNJAM_PROBE_PATH="$<TARGET_FILE:unjam_probe>")
 target_compile_options(unjam_command_tests PRIVATE -O0)
 unjam_compile_as_one(unjam_command_tests)
-add_dependencies(unjam_command_tests unjam_command)
+add_dependencies(unjam_command_tests unjam_command unjam_probe)
 
 function(add_command_test name backend filter)
   add_test(NAME ${name}.${backend} COMMAND unjam_command_tests --gtest_filter=${filter})

@@ -20,6 +20,13 @@ Row words_of(const std::string& line) {
   return {std::istream_iterator<std::string>(stream), std::istream_iterator<std::string>()};
 }
 
+Row with_command(Row words) {
+  auto first_argument = words.begin();
+  while (first_argument != words.end() && first_argument->starts_with("UNJAM_")) ++first_argument;
+  words.insert(first_argument, UNJAM_COMMAND_PATH);
+  return words;
+}
+
 // By pread, because the command shares the file's position.
 std::string read_all(std::FILE* file) {
   std::string text;
@@ -34,15 +41,12 @@ std::string read_all(std::FILE* file) {
 
 }  // namespace
 
-Program::Program(const std::string& line)
-    : out_(std::tmpfile(), std::fclose), err_(std::tmpfile(), std::fclose) {
+Program::Program(const std::string& line) : Program(with_command(words_of(line))) {}
+
+Program::Program(Row words) : out_(std::tmpfile(), std::fclose), err_(std::tmpfile(), std::fclose) {
   if (!out_ || !err_) throw std::runtime_error("could not make a temporary file");
 
   // env executes the command in its own process, so the pid is the command's.
-  Row words = words_of(line);
-  auto first_argument = words.begin();
-  while (first_argument != words.end() && first_argument->starts_with("UNJAM_")) ++first_argument;
-  words.insert(first_argument, UNJAM_COMMAND_PATH);
   words.insert(words.begin(), "env");
   std::vector<char*> argv;
   for (std::string& word : words) argv.push_back(word.data());

@@ -24,6 +24,8 @@ class Program {
  public:
   /// Words are split at spaces. Leading NAME=VALUE words go to the environment, as in a shell.
   explicit Program(const std::string& line);
+  /// Any NAME=VALUE words, then a program and its arguments.
+  explicit Program(std::vector<std::string> words);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   ~Program();

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace unjam::command {
+
+/// Replaces this process by `command`, with the drop-in for NCCL preloaded. If the command cannot
+/// be run, it says why and returns the status that a shell would.
+int run_with_drop_in(std::vector<std::string> command);
+
+}  // namespace unjam::command
