@@ -21,12 +21,13 @@ Numbers place_in(Comm comm) {
 
 // On a thread, since the CPU back end blocks. It returns once the call has had time to start.
 std::future<Answer> submit_aside(const Trial& trial, Comm comm, Stream stream) {
-  std::promise<void> running;
-  auto result = std::async(std::launch::async, [&trial, comm, stream, &running] {
-    running.set_value();
+  const auto running = std::make_shared<std::promise<void>>();
+  const std::future<void> started = running->get_future();
+  auto result = std::async(std::launch::async, [&trial, comm, stream, running] {
+    running->set_value();
     return submit(trial.call(), comm, stream);
   });
-  running.get_future().wait();
+  started.wait();
   static_cast<void>(result.wait_for(scaled(2 * kPause)));
   return result;
 }
