@@ -12,7 +12,8 @@ add_library(
   memory.cpp
   reductions.cpp
   refused.cpp)
-target_link_libraries(unjam_nccl PRIVATE unjam::unjam unjam_options fmt::fmt CUDA::cudart_static)
+target_link_libraries(unjam_nccl PRIVATE unjam::unjam unjam_options ${UNJAM_FMT}
+                                         CUDA::cudart_static)
 # Its threads may outlive a dlclose.
 target_link_options(unjam_nccl PRIVATE LINKER:-z,nodelete
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
