@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "collectives/arithmetic.hpp"
+#include "daemon_kernel/cpu/processor.hpp"
 #include "daemon_kernel/cpu/thread_team.hpp"
 
 namespace unjam::core {
@@ -11,45 +12,72 @@ namespace {
 
 void store(const Step& step, const Transfer& transfer, u64 at, const void* data, u64 bytes) {
   for (u64 rest = transfer.to; rest != 0; rest = without_first(rest)) {
-    std::memcpy(step.target[first_of(rest)] + at, data, bytes);
+    std::byte* target = step.target[first_of(rest)] + at;
+    if (should_stream(transfer.bytes)) {
+      stream_to(target, data, bytes);
+    } else {
+      std::memcpy(target, data, bytes);
+    }
   }
   if (transfer.output != nullptr) std::memcpy(transfer.output + at, data, bytes);
 }
 
-// Works in blocks that stay in L1, with one simple loop for each source, which compilers vectorise.
+// Works in blocks that stay in L1, with simple loops, which compilers vectorise.
 template <class T>
 void reduce(const Step& step, const Transfer& transfer) {
   using Sum = typename Reduction<T>::Sum;
   constexpr u64 kBlock = 512;
   const Reduction<T> reduction(step.recipe, transfer.partial, transfer.action);
+  const Sum identity = reduction.identity();
   std::array<Sum, kBlock> sums;
   std::array<T, kBlock> results;
 
   for (u64 at = 0; at < transfer.bytes; at += kBlock * sizeof(T)) {
     const u64 count = least(kBlock, (transfer.bytes - at) / sizeof(T));
-    std::fill_n(sums.begin(), count, reduction.identity());
-    for (u64 rest = step.contributors(transfer); rest != 0; rest = without_first(rest)) {
-      const std::byte* source = step.data_of(transfer, first_of(rest)) + at;
-      const Sum weight = reduction.weight(first_of(rest));
-      reduction.with_fold([&](auto fold) {
-        for (u64 i = 0; i < count; ++i) {
-          T value;
-          std::memcpy(static_cast<void*>(&value), source + i * sizeof(T), sizeof(T));
-          sums[i] = fold(sums[i], reduction.widen(value), weight);
-        }
-      });
-    }
+    u64 rest = step.contributors(transfer);
+    // Returns a function (fold, so_far, index) -> Sum for the next contributor.
+    const auto next_source = [&] {
+      const u32 member = first_of(std::exchange(rest, without_first(rest)));
+      return [data = step.data_of(transfer, member) + at, weight = reduction.weight(member)](
+                 auto fold, Sum so_far, u64 i) {
+        T value;
+        std::memcpy(static_cast<void*>(&value), data + i * sizeof(T), sizeof(T));
+        return fold(so_far, Reduction<T>::widen(value), weight);
+      };
+    };
+    reduction.with_fold([&](auto fold) {
+      if (without_first(rest) == 0) {
+        std::fill_n(sums.begin(), count, identity);
+      } else {
+        // Two at once, so that their cache misses overlap.
+        const auto first = next_source();
+        const auto second = next_source();
+        for (u64 i = 0; i < count; ++i) sums[i] = second(fold, first(fold, identity, i), i);
+      }
+      while (rest != 0) {
+        const auto source = next_source();
+        for (u64 i = 0; i < count; ++i) sums[i] = source(fold, sums[i], i);
+      }
+    });
     if (reduction.divides()) {
       for (u64 i = 0; i < count; ++i) {
         results[i] = reduction.needs_care(sums[i])
                          ? reduction.element(step, transfer, at + i * sizeof(T))
                          : reduction.narrow(reduction.average(sums[i]));
       }
+    } else if constexpr (std::is_same_v<T, Sum>) {
+      store(step, transfer, at, sums.data(), count * sizeof(T));
+      continue;
     } else {
       for (u64 i = 0; i < count; ++i) results[i] = reduction.narrow(sums[i]);
     }
     store(step, transfer, at, results.data(), count * sizeof(T));
   }
+}
+
+// Only for the commonest type, since it compiles all the loops again.
+UNJAM_WITH_WIDE_VECTORS void reduce_floats_widely(const Step& step, const Transfer& transfer) {
+  reduce<float>(step, transfer);
 }
 
 }  // namespace
@@ -61,9 +89,12 @@ void run_step_on_cpu(const Step& step) {
     if (transfer.action == Action::kCopy) {
       const u32 source = first_of(step.contributors(transfer));
       store(step, transfer, 0, step.data_of(transfer, source), transfer.bytes);
+    } else if (step.recipe.type == DataType::kFloat32 && has_wide_vectors()) {
+      reduce_floats_widely(step, transfer);
     } else {
       with_type(step.recipe.type, [&](auto zero) { reduce<decltype(zero)>(step, transfer); });
     }
+    if (should_stream(transfer.bytes)) finish_streaming();
   }
 }
 
