@@ -84,6 +84,15 @@ Status Group::status() const {
   });
 }
 
+Group::Pending Group::pending() const {
+  core::Runtime& runtime = *handle_->runtime;
+  if (runtime.rank.origin.is_foreign()) return {};
+  const std::lock_guard lock(runtime.rank.mutex);
+  runtime.jobs.reap();
+  const core::GroupState& group = handle_->state;
+  return {group.jobs - group.captured_jobs, group.captured_jobs};
+}
+
 void Group::abort(std::string_view reason) const {
   core::Runtime& runtime = *handle_->runtime;
   if (runtime.rank.origin.is_foreign()) return;

@@ -100,6 +100,7 @@ struct GroupState {
   Status status;
   bool has_handle = true;
   u64 jobs = 0;
+  u64 captured_jobs = 0;  // Of those.
   u64 splits_made = 0;
   u64 left_with_graphs = 0;  // Members that have left, and whose calls nobody could count.
 

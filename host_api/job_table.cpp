@@ -29,7 +29,10 @@ JobRecord* JobTable::reserve(bool for_user) {
 void JobTable::commit(JobRecord& record) {
   ++in_use_;
   user_jobs_ += record.calls != 0 ? 1 : 0;
-  for (GroupState* group : record.groups) ++group->jobs;
+  for (GroupState* group : record.groups) {
+    ++group->jobs;
+    group->captured_jobs += record.job.captured ? 1 : 0;
+  }
   if (record.job.captured) {
     captured_.push_back(record.job.slot);
   } else {
@@ -109,6 +112,7 @@ void JobTable::finish(JobRecord& record, const Status& status) {
   }
   for (GroupState* group : record.groups) {
     --group->jobs;
+    group->captured_jobs -= record.job.captured ? 1 : 0;
     groups_.release_if_unused(*group);
   }
   publish(record, status);

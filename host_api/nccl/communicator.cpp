@@ -9,17 +9,8 @@
 namespace unjam::nccl {
 namespace {
 
-// Starts and ends take milliseconds, and the library has no way to wait for a context to go idle.
+// Starts and ends take milliseconds, and the library has no way to wait for a group to go idle.
 constexpr std::chrono::microseconds kPollPeriod{200};
-
-// Pending calls are counted for a whole context, and a relative's may be waiting for something that
-// comes after this communicator's end. Calls that are left then finish on their own.
-constexpr std::chrono::seconds kPatienceWithRelatives{1};
-
-bool has_pending_calls(const Context& context) {
-  const Counters counters = context.counters();
-  return counters.calls_started != counters.calls_finished;
-}
 
 void log_start(const Member& member) {
   const int gpu = member.context->cuda_device();
@@ -157,10 +148,7 @@ std::shared_ptr<Member> Communicator::open_member() const {
 }
 
 bool Communicator::is_busy() const {
-  if (splits_ != 0) return true;
-  if (stage_ != Stage::kFinalized || !has_pending_calls(*member_->context)) return false;
-  const bool has_relatives = member_->context.use_count() > 1;
-  return !has_relatives || Clock::now() - finalized_at_ < kPatienceWithRelatives;
+  return splits_ != 0 || (stage_ == Stage::kFinalized && member_->group.pending().plain != 0);
 }
 
 Answer Communicator::state() const {
@@ -170,11 +158,6 @@ Answer Communicator::state() const {
   const bool busy = !blocking && is_busy();  // First, so that the status covers the last call.
   member_->group.status().check();
   return busy ? Answer::kInProgress : Answer::kSuccess;
-}
-
-void Communicator::close() {
-  stage_ = Stage::kFinalized;
-  finalized_at_ = Clock::now();
 }
 
 // An abort from another thread ends this wait, and so does a failure of the group.
@@ -189,7 +172,7 @@ void Communicator::drain(std::unique_lock<std::mutex>& lock) const {
 void Communicator::finalize() {
   std::unique_lock lock(mutex_);
   check_open();
-  close();
+  stage_ = Stage::kFinalized;
   if (blocking) drain(lock);
 }
 
@@ -197,7 +180,7 @@ void Communicator::destroy() {
   {
     std::unique_lock lock(mutex_);
     if (stage_ != Stage::kFailed) check_ready();
-    if (stage_ == Stage::kOpen) close();
+    if (stage_ == Stage::kOpen) stage_ = Stage::kFinalized;
     drain(lock);
   }
   release();
@@ -208,7 +191,9 @@ void Communicator::abort() {
   const std::shared_ptr<Member> member = release();
   // NCCL's abort is local, and PyTorch ends with one. So a rank with nothing pending just leaves,
   // and peers that are still finishing its last calls see no error.
-  if (member && (member.use_count() > 1 || has_pending_calls(*member->context))) {
+  if (!member) return;
+  const Group::Pending pending = member->group.pending();
+  if (member.use_count() > 1 || pending.plain + pending.captured != 0) {
     member->group.abort("ncclCommAbort");
   }
 }

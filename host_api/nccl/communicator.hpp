@@ -74,7 +74,6 @@ class Communicator {
   const bool blocking;
 
  private:
-  using Clock = std::chrono::steady_clock;
   using Start = std::function<std::shared_ptr<Member>()>;
   enum class Stage : std::uint8_t { kStarting, kFailed, kOpen, kFinalized, kReleased };
   static constexpr std::uint64_t kMagic = 0x6d6d'6f43'6d61'6a75;
@@ -87,7 +86,6 @@ class Communicator {
   // These need the mutex.
   void check_ready() const;
   void check_open() const;
-  void close();
   bool is_busy() const;
   void drain(std::unique_lock<std::mutex>& lock) const;
 
@@ -98,7 +96,6 @@ class Communicator {
   std::optional<Failure> failure_;  // Of the start.
   int splits_ = 0;                  // Under way.
   std::shared_future<void> last_split_;
-  Clock::time_point finalized_at_;
 };
 
 }  // namespace unjam::nccl

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <span>
@@ -46,6 +47,13 @@ class UNJAM_API Group {
 
   /// The error that ended this group, or success.
   Status status() const;
+
+  /// This rank's unfinished calls and batches on the group.
+  struct Pending {
+    std::size_t plain = 0;
+    std::size_t captured = 0;  ///< In CUDA graphs that exist, and so may be replaying.
+  };
+  [[nodiscard]] Pending pending() const;
 
   /// Ends the group on every member: pending and later calls fail with kAborted. Returns at once.
   /// Other groups are not touched.

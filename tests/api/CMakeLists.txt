@@ -16,8 +16,8 @@ unjam_add_suites(
 # `cmake --build build --target memcheck` runs a cross-section under compute-sanitizer, on a GPU.
 find_program(UNJAM_COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})
 if(UNJAM_COMPUTE_SANITIZER)
-  # Under the sanitizer, a thread that waits for a blocking call holds up other threads' CUDA calls.
-  # So these are cases in which no rank waits that way before the others have launched.
+  # Under the sanitizer, a thread that waits for a blocking call, or queues a second, holds up other
+  # threads' CUDA calls. In these cases no rank does so before the others have launched.
   set(cases
       Collectives.BuffersAtOddAddresses Collectives.BlockingCallsOneAtATime
       UnevenAllToAll.PreemptedAfterEveryStep Numbers.EveryTypeAndReductionInALargeCall

@@ -208,6 +208,27 @@ TEST_P(NcclLifetime, DestroyWaitsForAPeerThatIsLate) {
   });
 }
 
+TEST_P(NcclLifetime, FinalizeDoesNotWaitForARelativesCall) {
+  run_comms({}, [](Rank& rank, Comm parent) {
+    Comm child = nullptr;
+    Config config = kNonBlocking;
+    NCCL_MUST(ncclCommSplit(parent, 0, 0, &child, &config));
+    NCCL_MUST(settled_state(child));
+    const Trial trial(rank, rank.world(), {});
+    if (rank.index() == 0) {
+      auto call = submit_aside(trial, parent, rank.stream().handle());
+      EXPECT_EQ(ncclCommFinalize(child), Answer::kSuccess);
+      rank.meet();
+      NCCL_MUST(call.get());
+      trial.verify();
+    } else {
+      rank.meet();
+      complete(rank, parent, trial);
+    }
+    destroy_together(rank, child);
+  });
+}
+
 TEST_P(NcclLifetime, ANonBlockingFinalizeIsInProgressWhileACallIs) {
   run_ranks({}, [](Rank& rank) {
     Comm comm = make_comm(rank, kNonBlocking);
