@@ -100,6 +100,17 @@ def test_groups_beside_another_default_backend(rank):
             assert_members(rank, group, members)
 
 
+@on_own_ranks(devices=CPU, joined=False, GLOO_SOCKET_IFNAME="lo")
+def test_debug_wrappers_leave_no_job_behind(rank):
+    dist.set_debug_level(dist.DebugLevel.DETAIL)
+    for name in ("first", "second"):
+        rank.join(store=rank.store(name))
+        assert_members(rank, dist.new_group([0, 1]), [0, 1])
+        dist.destroy_process_group()
+        with pytest.raises(RuntimeError, match="no process group"):
+            unjam.counters()
+
+
 @on_own_ranks(devices=CPU, joined=False)
 def test_a_missing_rank_is_named(rank):
     if rank.index == 0:

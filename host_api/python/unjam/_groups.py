@@ -71,6 +71,9 @@ def counters(device_type: str) -> dict[str, int]:
 
 
 def _open_founders() -> list[_Founder]:
+    if not dist.is_initialized():
+        # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps a backend, and PyTorch 2.11 then never shuts it down.
+        _founders.clear()
     _founders[:] = [founder for founder in _founders if founder.backend.is_open]
     return _founders
 
