@@ -69,7 +69,7 @@ void Request::broadcast(const at::Tensor& tensor, std::int64_t root) {
 void Request::all_gather(const at::Tensor& output, const at::Tensor& input) {
   check_whole(output, input);
   const Buffer out = tensors_.write(output);
-  const Buffer in = tensors_.read(input);
+  const Buffer in = tensors_.read_beside(input, out, rank());
   add(unjam::all_gather(in.data, out.data, in.count, in.type));
 }
 
@@ -86,7 +86,7 @@ void Request::reduce_scatter(const at::Tensor& output, const at::Tensor& input,
                              const c10d::ReduceOp& op) {
   check_whole(input, output);
   const Buffer out = tensors_.write(output);
-  const Buffer in = tensors_.read(input);
+  const Buffer in = tensors_.read_beside(input, out, rank());
   add_reduction(unjam::reduce_scatter(in.data, out.data, out.count, out.type), output, op);
 }
 
@@ -113,7 +113,7 @@ void Request::gather(const at::Tensor& output, const at::Tensor& input, std::int
     check_whole(output, input);
     out = tensors_.write(output);
   }
-  const Buffer in = tensors_.read(input);
+  const Buffer in = tensors_.read_beside(input, out, rank());
   add(unjam::gather(in.data, out.data, in.count, in.type, to_root(root)));
 }
 

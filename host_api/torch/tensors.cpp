@@ -1,5 +1,6 @@
 #include "tensors.hpp"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
@@ -21,6 +22,16 @@ Buffer buffer_of(const at::Tensor& tensor) {
   const DataType type = type_of(tensor.scalar_type()).value_or(DataType::kUint8);
   // Not the const pointer: a storage that is shared lazily must become the tensor's own.
   return {tensor.data_ptr(), tensor.nbytes() / size_of(type), type};
+}
+
+bool is_dense(const at::Tensor& tensor) {
+  return tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized();
+}
+
+// FSDP, for one, frees the storage of tensors that live on.
+bool is_backed(const at::Tensor& tensor) {
+  return at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
+                                          tensor.storage_offset()) <= tensor.storage().nbytes();
 }
 
 bool can_serve(const at::Tensor& tensor, std::span<const Buffer> apart_from) {
@@ -77,6 +88,16 @@ Buffer Tensors::write(const at::Tensor& tensor, std::span<const Buffer> apart_fr
   return take(tensor, apart_from, false, true);
 }
 
+Buffer Tensors::read_beside(const at::Tensor& tensor, const Buffer& output, int rank) {
+  if (!is_dense(tensor)) return read(tensor);
+  Buffer part = buffer_of(tensor);
+  Buffer whole = output;
+  if (part.count > whole.count) std::swap(part, whole);
+  const bool in_place =
+      address_of(part) == address_of(whole) + rank * part.count * size_of(part.type);
+  return in_place ? read(tensor) : read(tensor, {&output, 1});
+}
+
 Buffer Tensors::update(const at::Tensor& tensor) { return take(tensor, {}, true, true); }
 
 std::vector<Buffer> Tensors::write_all(const std::vector<at::Tensor>& tensors) {
@@ -89,13 +110,15 @@ std::vector<Buffer> Tensors::write_all(const std::vector<at::Tensor>& tensors) {
 Buffer Tensors::take(const at::Tensor& tensor, std::span<const Buffer> apart_from, bool reads,
                      bool writes) {
   TORCH_CHECK(
-      tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized(),
+      is_dense(tensor),
       "unjam: a tensor must be dense; sparse, nested and quantized ones have no one buffer");
   TORCH_CHECK(tensor.is_cpu() || tensor.is_cuda(), "unjam: a tensor is on ", tensor.device(),
               ", but must be on the CPU or a CUDA device");
   TORCH_CHECK(device_.value_or(tensor.device()) == tensor.device(),
               "unjam: the tensors of a call must be on one device, but are on ",
               device_.value_or(tensor.device()), " and ", tensor.device());
+  TORCH_CHECK(is_backed(tensor), "unjam: a tensor reaches beyond its storage, which has ",
+              tensor.storage().nbytes(), " bytes; has that been freed?");
   device_ = tensor.device();
   if (writes) add_result(tensor);
   if (can_serve(tensor, apart_from)) return buffer_of(in_use_.emplace_back(tensor));
@@ -104,7 +127,8 @@ Buffer Tensors::take(const at::Tensor& tensor, std::span<const Buffer> apart_fro
   const at::AutoDispatchBelowADInplaceOrView unseen_by_autograd;
   const at::Tensor plain = at::empty(tensor.sizes(), tensor.options());
   if (reads) plain.copy_(tensor);
-  if (writes) copies_.push_back({in_use_.emplace_back(tensor), plain});
+  // An alias, since the program may give the tensor another shape meanwhile.
+  if (writes) copies_.push_back({in_use_.emplace_back(tensor.alias()), plain});
   return buffer_of(in_use_.emplace_back(plain));
 }
 

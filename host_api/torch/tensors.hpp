@@ -36,6 +36,8 @@ class Tensors {
   // With `apart_from`, the buffer does not overlap any of those.
   Buffer read(const at::Tensor& tensor, std::span<const Buffer> apart_from = {});
   Buffer write(const at::Tensor& tensor, std::span<const Buffer> apart_from = {});
+  // Apart from `output`, unless the smaller of the two is the part of the larger that `rank` owns.
+  Buffer read_beside(const at::Tensor& tensor, const Buffer& output, int rank);
   Buffer update(const at::Tensor& tensor);
   // Each apart from the others.
   std::vector<Buffer> write_all(const std::vector<at::Tensor>& tensors);

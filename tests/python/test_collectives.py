@@ -206,6 +206,13 @@ def test_in_place_and_aliased(rank):
     dist.reduce_scatter_tensor(whole[rank.index : rank.index + 1], whole)
     assert_values(whole[rank.index], 3 * rank.index)
 
+    # For all ranks but one, this is not the part that would be in place.
+    whole = rank.full(rank.size, rank.index)
+    dist.all_gather_into_tensor(whole, whole[:1])
+    assert_values(whole, [0, 1, 2])
+    dist.reduce_scatter_tensor(whole[:1], whole)
+    assert_values(whole[0], 3 * rank.index)
+
     xs = [rank.full(2, rank.index) for _ in range(rank.size)]
     dist.all_gather(xs, xs[rank.index])
     assert_values(torch.cat(xs), [0, 0, 1, 1, 2, 2])
@@ -330,7 +337,10 @@ def test_parameters_and_inference_tensors(rank):
 @on_ranks
 def test_what_is_refused_says_why_and_costs_nothing(rank):
     x, world = rank.full(6, 1), dist.group.WORLD
+    freed = rank.full(8, 1)[4:]
+    freed.untyped_storage().resize_(0)
     refusals = {
+        "beyond its storage": lambda: dist.all_reduce(freed),
         "dense": lambda: dist.all_reduce(x.to_sparse()),
         "name its source": lambda: dist.recv(x),
         "not defined for the type float32": lambda: dist.all_reduce(x, ReduceOp.BAND),
