@@ -158,13 +158,28 @@ Backend::WorkPointer Backend::launch(const Manner& manner, Request& request) {
   Result<unjam::Work> work =
       stream ? request.batch().start(handle_of(*stream)) : request.batch().start();
   groups.check(work.status());
-  if (!stream) return c10::make_intrusive<CpuWork>(manner.type, request, std::move(work).value());
-  return c10::make_intrusive<CudaWork>(manner.type, request, std::move(work).value(), *stream,
-                                       side_streams_);
+  if (stream) {
+    return c10::make_intrusive<CudaWork>(manner.type, request, std::move(work).value(), *stream,
+                                         side_streams_);
+  }
+  auto ending = std::make_shared<Ending>(std::move(work).value());
+  const bool copies = request.tensors().has_copies_to_make();
+  WorkPointer started = c10::make_intrusive<CpuWork>(manner.type, request, ending);
+  if (copies && request.precedes_barriers()) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(copying_, [](const auto& other) { return other.expired(); });
+    copying_.push_back(ending);
+  }
+  return started;
 }
 
-// On both devices, since it follows the group's earlier collectives on either, and the work on the
-// current stream.
+std::vector<std::weak_ptr<Ending>> Backend::copying() const {
+  const std::lock_guard lock(mutex_);
+  return copying_;
+}
+
+// On both devices, since it follows the group's earlier collectives on either, with the copies that
+// deliver their results, and the work on the current stream.
 Backend::WorkPointer Backend::barrier(const c10d::BarrierOptions& options) {
   RECORD_USER_SCOPE("unjam:barrier");
   TORCH_CHECK(!coalescing_, "unjam: a barrier cannot be coalesced");
@@ -172,18 +187,24 @@ Backend::WorkPointer Backend::barrier(const c10d::BarrierOptions& options) {
   Request request(groups());
   request.set_timeout(timeout_or_default(options.timeout));
   Groups& both = *request.groups();
+  const bool follows = !request.barrier().tag;
+  auto earlier = follows ? copying() : std::vector<std::weak_ptr<Ending>>();
   std::optional<unjam::Work> on_gpu;
   if (both.cuda) {
-    const c10::Stream stream =
+    const c10::Stream current =
         current_stream({c10::kCUDA, static_cast<c10::DeviceIndex>(both.gpu)});
-    Result<unjam::Work> work = both.cuda->start(request.barrier(), handle_of(stream));
+    const auto side = follows ? side_streams_->find(SideStreams::kBeforeBarriers) : std::nullopt;
+    if (side) follow(*side, current);
+    Result<unjam::Work> work =
+        both.cuda->start(request.barrier(), handle_of(side.value_or(current)));
     both.check(work.status());
     on_gpu = std::move(work).value();
   }
   Result<unjam::Work> work = both.cpu.start(request.barrier());
   both.check(work.status());
-  return c10::make_intrusive<CpuWork>(c10d::OpType::BARRIER, request, std::move(work).value(),
-                                      std::move(on_gpu));
+  return c10::make_intrusive<CpuWork>(
+      c10d::OpType::BARRIER, request,
+      std::make_shared<Ending>(std::move(work).value(), std::move(on_gpu), std::move(earlier)));
 }
 
 }  // namespace unjam::pytorch

@@ -97,6 +97,7 @@ class Backend final : public c10d::Backend {
   // As on NCCL, a blocking call returns null.
   WorkPointer submit(const Manner& manner, c10::function_ref<void(Request&)> fill);
   WorkPointer launch(const Manner& manner, Request& request);
+  std::vector<std::weak_ptr<Ending>> copying() const;
 
   const std::shared_ptr<SideStreams> side_streams_ = std::make_shared<SideStreams>();
   std::optional<Coalescing> coalescing_;  // One thread at a time may coalesce, as on NCCL.
@@ -106,6 +107,7 @@ class Backend final : public c10d::Backend {
   std::shared_ptr<Job> job_;
   std::shared_ptr<Groups> groups_;
   std::chrono::milliseconds timeout_;
+  std::vector<std::weak_ptr<Ending>> copying_;  // Calls on the CPU whose copies a barrier follows.
 };
 
 }  // namespace unjam::pytorch

@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "callbacks.hpp"
 #include "errors.hpp"
 
 namespace unjam::pytorch {
@@ -80,6 +81,7 @@ void Job::close_all(std::chrono::milliseconds patience) {
     job->drain(patience);
     job->close();
   }
+  finish_callbacks();
 }
 
 Job::Job(Context cpu, std::optional<Context> cuda)

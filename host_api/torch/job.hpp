@@ -32,7 +32,7 @@ class Job {
   static std::shared_ptr<Job> join(const UniqueId& cpu_id, const UniqueId& cuda_id, int rank,
                                    int size, std::optional<int> gpu,
                                    std::chrono::milliseconds timeout);
-  // Closes every job of the process, after giving its calls this long.
+  // Closes every job of the process, after giving its calls this long, and waits for callbacks.
   static void close_all(std::chrono::milliseconds patience);
 
   Job(Context cpu, std::optional<Context> cuda);

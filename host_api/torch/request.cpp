@@ -243,10 +243,12 @@ void Request::add_exchange(std::span<const Buffer> outputs, std::span<const Buff
 // PyTorch's default tag of 0 counts as none, so that a small send need not wait for its receiver.
 void Request::add_message(const Call& call, int tag) {
   peer_ = call.peer;
+  precedes_barriers_ = false;
   add(tag == 0 ? call : call.with_tag(static_cast<std::uint64_t>(tag)));
 }
 
 void Request::add(const Call& call) {
+  if (thread_marks().tag) precedes_barriers_ = false;
   const c10::Device device = tensors_.device().value();
   if (device.is_cpu()) return groups_->check(batch_.add(groups_->cpu, marked(call)));
   TORCH_CHECK(groups_->cuda, "unjam: a tensor is on ", device,

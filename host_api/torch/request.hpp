@@ -52,6 +52,8 @@ class Request {
   Tensors& tensors() { return tensors_; }
   // The peer, if it is a single send or receive.
   std::optional<int> peer() const { return batch_.size() == 1 ? peer_ : std::nullopt; }
+  // Whether it has only untagged collectives, which are what a barrier follows.
+  bool precedes_barriers() const { return precedes_barriers_; }
 
  private:
   int rank() const { return groups_->cpu.rank(); }
@@ -74,6 +76,7 @@ class Request {
   Batch batch_;
   Tensors tensors_;
   std::optional<int> peer_;
+  bool precedes_barriers_ = true;
 };
 
 }  // namespace unjam::pytorch

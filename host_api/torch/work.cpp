@@ -2,13 +2,11 @@
 
 #include <c10/core/StreamGuard.h>
 
+#include "callbacks.hpp"
 #include "errors.hpp"
 
 namespace unjam::pytorch {
 namespace {
-
-// Set while a thread completes a future, and so runs the program's callbacks.
-thread_local bool is_completing = false;
 
 std::exception_ptr exception_of(const Status& status) {
   try {
@@ -21,6 +19,12 @@ std::exception_ptr exception_of(const Status& status) {
 
 FuturePointer make_future(std::vector<c10::Device> devices = {}) {
   return c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::move(devices));
+}
+
+void when_finished(const unjam::Work& work, std::function<void(const Status&)> callback) {
+  check(work.on_done([callback = std::move(callback)](const Status& status) mutable {
+    run_callback([callback = std::move(callback), status] { callback(status); });
+  }));
 }
 
 // It fails for a call of a graph or of another process, and then nothing need be kept.
@@ -52,13 +56,18 @@ void StartedWork::abort() {
 
 FuturePointer StartedWork::getFutureResult() {
   auto future = c10::make_intrusive<c10::ivalue::Future>(c10::AnyEnumType::get());
-  check(work_.on_done([future](const Status& status) {
+  when_done([future](const Status& status) {
     const auto result = status.ok()                       ? c10d::WorkResult::SUCCESS
                         : status.code() == Code::kTimeout ? c10d::WorkResult::TIMEOUT
                                                           : c10d::WorkResult::COMM_ERROR;
     future->markCompleted(static_cast<std::int64_t>(result));
-  }));
+  });
   return future;
+}
+
+void StartedWork::when_done(Callback callback) const {
+  if (work_.test()) return callback(work_.wait());
+  when_finished(work_, std::move(callback));
 }
 
 void StartedWork::check(const Status& status) const {
@@ -78,34 +87,45 @@ void StartedWork::wait_on_host(const unjam::Work& work, std::chrono::millisecond
   check(work.wait());
 }
 
-CpuWork::CpuWork(c10d::OpType type, Request& request, unjam::Work work,
-                 std::optional<unjam::Work> on_gpu)
-    : StartedWork(type, request, std::move(work)),
-      ending_(std::make_shared<Ending>()),
-      on_gpu_(std::move(on_gpu)) {
+Status Ending::finish() {
+  Status status = work.wait();
+  if (status.ok() && on_gpu) status = on_gpu->wait();
+  if (!status.ok()) return status;
+  for (const std::weak_ptr<Ending>& entry : earlier) {
+    if (const auto ending = entry.lock()) static_cast<void>(ending->finish());
+  }
+  std::call_once(once, [this] { tensors.copy_results(); });
+  return status;
+}
+
+CpuWork::CpuWork(c10d::OpType type, Request& request, std::shared_ptr<Ending> ending)
+    : StartedWork(type, request, ending->work), ending_(std::move(ending)) {
   ending_->tensors = std::move(request.tensors());
   if (!ending_->tensors.has_copies_to_make()) return;
-  check(work_.on_done([ending = ending_](const Status& status) { ending->deliver(status); }));
+  check(work_.on_done(
+      [ending = ending_](const Status& /*status*/) { static_cast<void>(ending->finish()); }));
 }
 
 CpuWork::~CpuWork() {
   if (!work_.test()) keep_until_done(work_, ending_);
 }
 
-void CpuWork::Ending::deliver(const Status& status) {
-  if (status.ok()) std::call_once(once, [this] { tensors.copy_results(); });
+bool CpuWork::isCompleted() {
+  if (!ending_->has_come()) return false;
+  static_cast<void>(ending_->finish());
+  const FuturePointer future = future_so_far();
+  return !future || future->completed();
 }
 
-bool CpuWork::isCompleted() {
-  if (!work_.test() || (on_gpu_ && !on_gpu_->test())) return false;
-  ending_->deliver(work_.wait());
-  return true;
+std::exception_ptr CpuWork::exception() const {
+  return ending_->has_come() ? exception_of(ending_->finish()) : nullptr;
 }
 
 bool CpuWork::wait(std::chrono::milliseconds timeout) {
   wait_on_host(work_, timeout);
-  if (on_gpu_) wait_on_host(*on_gpu_, timeout);
-  ending_->deliver({});
+  if (ending_->on_gpu) wait_on_host(*ending_->on_gpu, timeout);
+  check(ending_->finish());
+  if (const FuturePointer future = future_so_far()) future->wait();
   c10d::Work::synchronize();
   return true;
 }
@@ -117,24 +137,25 @@ FuturePointer CpuWork::getFuture() {
     if (future_) return future_;
     future = future_ = make_future();
   }
-  auto complete = [future, ending = ending_, on_gpu = on_gpu_](const Status& on_cpu) {
-    const Status status = on_cpu.ok() && on_gpu ? on_gpu->wait() : on_cpu;
-    ending->deliver(status);
-    const bool was_completing = std::exchange(is_completing, true);
+  when_done([future, ending = ending_](const Status& status) {
     if (status.ok()) {
       future->markCompleted(ending->tensors.results());
     } else {
       future->setError(exception_of(status));
     }
-    is_completing = was_completing;
-  };
-  // Callbacks run one at a time, and some of DDP's hooks wait for a second future inside one.
-  if (is_completing) {
-    complete(work_.wait());
-  } else {
-    check(work_.on_done(std::move(complete)));
-  }
+  });
   return future;
+}
+
+FuturePointer CpuWork::future_so_far() const {
+  const std::lock_guard lock(mutex_);
+  return future_;
+}
+
+void CpuWork::when_done(Callback callback) const {
+  if (ending_->has_come()) return callback(ending_->finish());
+  when_finished(work_, [callback = std::move(callback), ending = ending_](
+                           const Status& /*on_cpu*/) { callback(ending->finish()); });
 }
 
 CudaWork::CudaWork(c10d::OpType type, Request& request, unjam::Work work, c10::Stream stream,
@@ -142,6 +163,8 @@ CudaWork::CudaWork(c10d::OpType type, Request& request, unjam::Work work, c10::S
     : StartedWork(type, request, std::move(work)),
       stream_(stream),
       side_streams_(std::move(side_streams)),
+      side_key_(request.precedes_barriers() ? SideStreams::kBeforeBarriers
+                                            : peer_.value_or(SideStreams::kOthers)),
       tensors_(std::move(request.tensors())) {
   if (!tensors_.has_copies_to_make()) return;
   // Now, not in wait(): a program may rely on a device sync instead.
@@ -166,11 +189,9 @@ CudaWork::~CudaWork() {
 // Returns a stream that waits for the call.
 c10::Stream CudaWork::finish_aside() {
   if (side_stream_) return *side_stream_;
-  const c10::Stream side = side_streams_->get(stream_.device(), peer_);
+  const c10::Stream side = side_streams_->get(stream_.device(), side_key_);
   // Without this, the wait would take an SM while the inputs are still being computed.
-  c10::Event started(stream_.device_type());
-  started.record(stream_);
-  started.block(side);
+  follow(side, stream_);
   check(work_.stream_wait(handle_of(side)));
   return side_stream_.emplace(side);
 }

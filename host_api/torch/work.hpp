@@ -25,8 +25,12 @@ class StartedWork : public c10d::Work {
   FuturePointer getFutureResult() override;
 
  protected:
+  using Callback = std::function<void(const Status&)>;
+
   StartedWork(c10d::OpType type, Request& request, unjam::Work work);
 
+  // Runs `callback` now if the call has finished, and otherwise on a thread where it may block.
+  virtual void when_done(Callback callback) const;
   void check(const Status& status) const;
   // Ends the group and raises if `work` has not finished within `timeout`, which may be kNoTimeout.
   void wait_on_host(const unjam::Work& work, std::chrono::milliseconds timeout) const;
@@ -40,30 +44,38 @@ class StartedWork : public c10d::Work {
   const std::weak_ptr<Groups> groups_;
 };
 
-// wait() blocks the thread, and a future completes when the call has.
+// What must happen before a call on the CPU counts as complete. Its Work and callbacks share it.
+struct Ending {
+  unjam::Work work;
+  // A barrier has a second part on the GPU, and follows the copies of earlier calls.
+  std::optional<unjam::Work> on_gpu;
+  std::vector<std::weak_ptr<Ending>> earlier;
+  Tensors tensors;
+  std::once_flag once;
+
+  bool has_come() const { return work.test() && (!on_gpu || on_gpu->test()); }
+  // Blocks until the results are in the program's tensors, or the call has failed.
+  Status finish();
+};
+
+// wait() blocks the thread, and a future completes when the call has. DDP counts on the future
+// being complete after wait().
 class CpuWork final : public StartedWork {
  public:
-  // A barrier has a second part on the GPU.
-  CpuWork(c10d::OpType type, Request& request, unjam::Work work,
-          std::optional<unjam::Work> on_gpu = {});
+  CpuWork(c10d::OpType type, Request& request, std::shared_ptr<Ending> ending);
   ~CpuWork() override;
 
   bool isCompleted() override;
+  std::exception_ptr exception() const override;
   bool wait(std::chrono::milliseconds timeout) override;
   void synchronize() override { wait(kNoTimeout); }
   FuturePointer getFuture() override;
 
  private:
-  // Callbacks share it.
-  struct Ending {
-    Tensors tensors;
-    std::once_flag once;
-
-    void deliver(const Status& status);
-  };
+  FuturePointer future_so_far() const;
+  void when_done(Callback callback) const override;
 
   const std::shared_ptr<Ending> ending_;
-  const std::optional<unjam::Work> on_gpu_;
   FuturePointer future_;  // Under mutex_.
 };
 
@@ -87,6 +99,7 @@ class CudaWork final : public StartedWork {
 
   const c10::Stream stream_;
   const std::shared_ptr<SideStreams> side_streams_;
+  const int side_key_;
   // The rest is under mutex_.
   Tensors tensors_;
   std::optional<c10::Stream> side_stream_;  // It waits for the call, and then has the results.

@@ -43,6 +43,28 @@ def test_is_completed_and_result(rank):
 
 
 @on_ranks
+@pytest.mark.parametrize("asked_before", [False, True])
+def test_the_future_of_a_finished_call_is_complete(rank, asked_before):
+    for finish in [dist.Work.wait, lambda work: eventually(work.is_completed)] * 20:
+        work = dist.all_reduce(rank.full(1, 1), async_op=True)
+        if asked_before:
+            work.get_future()
+        finish(work)
+        assert work.get_future().done()
+        assert rank.on_cuda or work.get_future_result().done()
+
+
+@on_ranks
+def test_ddp_with_uneven_inputs(rank):
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1).to(rank.device))
+    with model.join(divide_by_initial_world_size=False):
+        for _ in range(1 + 5 * rank.index):
+            model.zero_grad()
+            model(rank.full((1, 1), 6)).sum().backward()
+            torch.testing.assert_close(model.module.weight.grad, rank.full((1, 1), 6))
+
+
+@on_ranks
 def test_futures_chain(rank):
     def reduce_again(future):
         return dist.all_reduce(future.value()[0] * 2, async_op=True).get_future().wait()[0]
@@ -50,6 +72,37 @@ def test_futures_chain(rank):
     time.sleep(0.02 * rank.index)
     first = dist.all_reduce(rank.full((3, LARGE), 1).T, async_op=True).get_future()
     assert_values(first.then(reduce_again).wait(), 2 * rank.size**2)
+
+
+@on_cpu_ranks
+def test_a_callback_may_wait_for_a_later_future(rank):
+    def start():
+        return [dist.all_reduce(rank.full(1, 1), async_op=True) for _ in range(3)]
+
+    if rank.index == 0:
+        first, second, third = start()
+        values, outcome = second.get_future(), third.get_future_result()
+        chained = first.get_future().then(lambda _: (values.wait()[0].item(), outcome.wait()))
+    rank.meet("chained")
+    if rank.index == 0:
+        assert chained.wait() == (rank.size, 0)
+    else:
+        start()[-1].wait()
+
+
+@on_cpu_ranks
+def test_asking_for_a_future_in_a_callback_does_not_block(rank):
+    def receive(_):
+        return dist.irecv(rank.full(1, -1), rank.previous).get_future()
+
+    if rank.index == 0:
+        chained = dist.all_reduce(rank.full(1, 1), async_op=True).get_future().then(receive)
+    rank.meet("asked")
+    if rank.index != 0:
+        chained = dist.all_reduce(rank.full(1, 1), async_op=True).get_future().then(receive)
+    received = chained.wait()
+    dist.send(rank.full(1, rank.index), rank.next)
+    assert_values(received.wait()[0], rank.previous)
 
 
 @on_cpu_ranks
@@ -109,6 +162,39 @@ def test_a_barrier_follows_collectives_but_not_receives(rank):
     dist.send(x[:1], rank.next)
     receive.wait()
     assert_values(message, rank.size)
+
+
+@on_ranks
+def test_a_barrier_follows_the_copies_that_deliver_results(rank):
+    def transposed(columns):
+        return rank.full((2, columns), 1).T
+
+    # A kernel's first launch would wait for the pending calls.
+    for columns in (2, LARGE):
+        dist.all_reduce(transposed(columns))
+    # Neither of these can finish before the barriers have.
+    batch = dist.batch_isend_irecv([dist.P2POp(dist.irecv, transposed(2), rank.previous)])
+    with unjam.tag(1):
+        tagged = dist.all_reduce(transposed(2), async_op=True) if rank.index == 0 else None
+    for finish in (lambda work: work.wait(), lambda work: work.get_future().wait()):
+        dist.all_reduce(x := transposed(LARGE), async_op=True)
+        finish(dist.barrier(async_op=True))
+        assert x[-1, -1].item() == rank.size
+    dist.send(transposed(2), rank.next)
+    with unjam.tag(1):
+        tagged = tagged or dist.all_reduce(transposed(2), async_op=True)
+    for work in (*batch, tagged):
+        work.wait()
+
+
+@on_ranks
+def test_a_tensor_may_change_its_shape_during_a_call(rank):
+    x = rank.tensor([[1, 2, 3], [4, 5, 6]]).T
+    time.sleep(0.02 * rank.index)
+    work = dist.all_reduce(x, async_op=True)
+    x.t_()
+    work.wait()
+    assert_values(x, [[3, 6, 9], [12, 15, 18]])
 
 
 @on_ranks
