@@ -74,7 +74,7 @@ std::shared_ptr<Runtime> Runtime::join(const UniqueId& id, int rank, int size,
   const auto destroy = [](const Runtime* runtime) {
     if (!runtime->rank.origin.is_foreign()) delete runtime;
   };
-  const std::shared_ptr<Runtime> runtime(
+  std::shared_ptr<Runtime> runtime(
       new Runtime(id, rank, size, settings, open_device(settings.device, gpu)), destroy);
   try {
     runtime->monitor_.start();

@@ -35,7 +35,7 @@ install_packages() {
 # The releases of PyTorch that are tested.
 oldest_torch='torch==2.11.*' newest_torch='torch==2.16.*'
 
-# usage: install_in_environment FOLDER REQUIREMENT...
+# usage: install_in_environment FOLDER [REQUIREMENT...]
 # Makes the virtual environment if need be. uv unpacks PyTorch several times faster than pip.
 install_in_environment() {
   local missing=() headers
@@ -45,6 +45,7 @@ install_in_environment() {
   [[ -e $headers/Python.h ]] || missing+=(python3-dev)
   install_packages "${missing[@]}"
   [[ -x $1/bin/uv ]] || { python3 -m venv "$1" && "$1/bin/pip" install --quiet uv; } || return
+  (($# > 1)) || return 0
   "$1/bin/uv" pip install --quiet --native-tls --python "$1" "${@:2}" ||
     "$1/bin/pip" install --quiet "${@:2}"  # Only pip reads pip's own configuration.
 }

@@ -35,9 +35,8 @@ void reduce(const Step& step, const Transfer& transfer) {
   for (u64 at = 0; at < transfer.bytes; at += kBlock * sizeof(T)) {
     const u64 count = least(kBlock, (transfer.bytes - at) / sizeof(T));
     u64 rest = step.contributors(transfer);
-    // Returns a function (fold, so_far, index) -> Sum for the next contributor.
-    const auto next_source = [&] {
-      const u32 member = first_of(std::exchange(rest, without_first(rest)));
+    // Returns a function (fold, so_far, index) -> Sum for a contributor.
+    const auto source_of = [&](u32 member) {
       return [data = step.data_of(transfer, member) + at, weight = reduction.weight(member)](
                  auto fold, Sum so_far, u64 i) {
         T value;
@@ -50,12 +49,13 @@ void reduce(const Step& step, const Transfer& transfer) {
         std::fill_n(sums.begin(), count, identity);
       } else {
         // Two at once, so that their cache misses overlap.
-        const auto first = next_source();
-        const auto second = next_source();
+        const auto first = source_of(first_of(rest));
+        const auto second = source_of(first_of(without_first(rest)));
+        rest = without_first(without_first(rest));
         for (u64 i = 0; i < count; ++i) sums[i] = second(fold, first(fold, identity, i), i);
       }
-      while (rest != 0) {
-        const auto source = next_source();
+      for (; rest != 0; rest = without_first(rest)) {
+        const auto source = source_of(first_of(rest));
         for (u64 i = 0; i < count; ++i) sums[i] = source(fold, sums[i], i);
       }
     });
