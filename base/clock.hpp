@@ -8,9 +8,9 @@ using Clock = std::chrono::steady_clock;
 using Nanoseconds = std::chrono::nanoseconds;
 
 // The moment `limit` from now, also for limits that stand for "for ever".
-inline Clock::time_point deadline_in(Nanoseconds limit) {
+inline Clock::time_point deadline_in(Nanoseconds limit, Clock::time_point now = Clock::now()) {
   constexpr std::chrono::hours kCentury{24 * 365 * 100};
-  return Clock::now() + (limit < kCentury ? limit : kCentury);
+  return now + (limit < kCentury ? limit : kCentury);
 }
 
 inline double to_seconds(Nanoseconds time) { return std::chrono::duration<double>(time).count(); }

@@ -7,11 +7,13 @@
 
 namespace unjam::core {
 
-// One line on standard error, for what the user must learn even if no call reports it.
+// In one write, so that other ranks' output cannot cut into it.
+inline void log_raw(const std::string& line) { std::fputs((line + '\n').c_str(), stderr); }
+
+// A message on standard error, for what the user must learn even if no call reports it.
 template <class... Args>
 void log(fmt::format_string<Args...> format, Args&&... args) {
-  const std::string line = "unjam: " + fmt::format(format, std::forward<Args>(args)...) + ".\n";
-  std::fputs(line.c_str(), stderr);
+  log_raw("unjam: " + fmt::format(format, std::forward<Args>(args)...) + '.');
 }
 
 }  // namespace unjam::core

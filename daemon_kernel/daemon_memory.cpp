@@ -96,7 +96,7 @@ void DaemonMemory::announce_rescue(u64 job_id) {
 }
 
 bool DaemonMemory::has_reached(const JobRef& job) const {
-  // Written by Jobs::post; nothing is read on the strength of it.
+  // Written by Jobs::post and Presence::tell_of_stall; nothing is read on the strength of it.
   return system_atomic(view_.submissions[job.slot].reached_id).load(kRelaxed) == job.id;
 }
 

@@ -53,7 +53,7 @@ class DaemonMemory {
 
   // Sends away the holders of all jobs up to this one.
   void announce_rescue(u64 job_id);
-  // Whether the stream of a posted async job has got to it. It may lag.
+  // Whether the job's stream has got to it. It may lag; for a blocking job, until that has stalled.
   bool has_reached(const JobRef& job) const;
 
   u64 counter(Counter which);

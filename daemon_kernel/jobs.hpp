@@ -28,7 +28,7 @@ class Jobs {
       system_atomic(rank_.board->overrun).store(job.id, kRelaxed);  // See JobTable::check_graphs.
       return;
     }
-    // Only informs Rescuer::describe. It must come before the job can finish.
+    // Only informs DaemonMemory::has_reached. It must come before the job can finish.
     system_atomic(rank_.submissions[job.slot].reached_id).store(job.id, kRelaxed);
     // An instance launched after the doorbell reads this count as it leaves. The doorbell's value
     // comes from the count, so it cannot ring first. Pairs with Presence::end_background.

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/thread.hpp"
+
 namespace unjam::core {
 namespace {
 
@@ -85,6 +87,7 @@ Nanoseconds Launcher::nap() const {
 }
 
 void Launcher::serve() {
+  name_this_thread("unjam-launcher");
   prctl(PR_SET_TIMERSLACK, 1000);  // The default would double the shortest nap.
   auto next_health_check = Clock::now();
   std::unique_lock lock(mutex_);

@@ -12,7 +12,7 @@ struct PresenceSpace {
   u64 started_ns;
   u64 progress_ns;
   u64 help_ns;
-  u64 asked_ns;
+  u64 told_ns;
   u32 steps_since_help;
   u32 own_tickets;  // Finished on the direct path, and not yet in the job's tally.
   bool own_failed;
@@ -88,6 +88,7 @@ class Presence {
   UNJAM_PORTABLE bool wait_is_over(u64 now_ns, bool holds_ticket) {
     const JobRef& goal = instance_.goal();
     if (instance_.role == Role::kRun ? jobs_.has_run(goal) : jobs_.has_finished(goal)) return true;
+    if (own_.in_charge) tell_of_stall(now_ns);
     if (instance_.role == Role::kHold && !holds_ticket && is_rescued(now_ns)) return true;
     // The others give up their SMs, which a call that has not started yet may need.
     if (!own_.in_charge) return !holds_ticket && quiet_ns(now_ns) >= rank_.timing.idle_ns;
@@ -98,14 +99,19 @@ class Presence {
     return false;
   }
 
-  UNJAM_PORTABLE bool is_rescued(u64 now_ns) {
-    constexpr u64 kStallsBeforeAsking = 5;  // Peers are often a little late.
+  UNJAM_PORTABLE void tell_of_stall(u64 now_ns) {
+    constexpr u64 kStallsBeforeTelling = 5;  // Peers are often a little late.
+    const u64 since_ns = most(own_.progress_ns, own_.told_ns);
+    if (now_ns - since_ns < kStallsBeforeTelling * rank_.timing.stall_ns) return;
+    own_.told_ns = now_ns;
+    // Read by DaemonMemory::has_reached; it publishes nothing.
+    const JobRef& job = instance_.job;
+    system_atomic(rank_.submissions[job.slot].reached_id).store(job.id, kRelaxed);
+    rank_.signal(rank_.board->stall);
+  }
+
+  UNJAM_PORTABLE bool is_rescued(u64 now_ns) const {
     if (quiet_ns(now_ns) < rank_.timing.patience_ns) return false;  // The load crosses PCIe.
-    const u64 since_ns = most(own_.progress_ns, own_.asked_ns);
-    if (own_.in_charge && now_ns - since_ns >= kStallsBeforeAsking * rank_.timing.stall_ns) {
-      own_.asked_ns = now_ns;
-      rank_.signal(rank_.board->stall);
-    }
     // A plain id from DaemonMemory::announce_rescue; it publishes nothing.
     return system_atomic(rank_.board->rescued).load(kRelaxed) >= instance_.awaited.id;
   }

@@ -36,7 +36,7 @@ struct Submission {
   u64 count;
   CallSpec* calls;  // Null if there is just `single`.
   Task* tasks;      // Room for them on the device.
-  u64 reached_id;   // The daemon writes it: the slot's last async job that its stream has reached.
+  u64 reached_id;   // The daemon writes it: the slot's last job that its stream is known to be at.
   CallSpec single;
 };
 
@@ -71,7 +71,7 @@ struct Board {
   alignas(128) u64 quiet;  // Of those let go, how many no worker can still be looking at.
   u64 doorbell;            // A stream has announced an async job.
   u64 help;                // There is more work than workers.
-  u64 stall;               // A holder has long seen no progress.
+  u64 stall;               // An instance that must stay has long seen no progress.
   u64 alarm;               // Some LaneBoard shows a mismatch.
   u64 overdue;             // The id of a captured job that ran out of time.
   u64 overrun;             // The id of a captured job that was replayed while unfinished.

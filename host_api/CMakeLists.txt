@@ -1,3 +1,13 @@
+# What the monitor concludes from snapshots. It needs no rank, so unit tests share it.
+add_library(unjam_diagnosis STATIC monitor/deadlock.cpp monitor/scene.cpp monitor/snapshot.cpp
+                                   monitor/start_order.cpp monitor/waits.cpp)
+target_link_libraries(unjam_diagnosis PUBLIC unjam_options)
+unjam_compile_as_one(unjam_diagnosis)
+
+find_package(nlohmann_json REQUIRED)
+# It runs only when something has stalled, and JSON is slow to optimise.
+set_source_files_properties(monitor/story.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
 add_library(
   unjam SHARED
   batch.cpp
@@ -10,13 +20,18 @@ add_library(
   groups.cpp
   job_table.cpp
   launchers.cpp
-  monitor.cpp
+  monitor/doctor.cpp
+  monitor/monitor.cpp
+  monitor/observer.cpp
+  monitor/rescuer.cpp
+  monitor/status_server.cpp
+  monitor/story.cpp
+  monitor/survey.cpp
+  monitor/threads.cpp
   rank.cpp
   request.cpp
-  rescuer.cpp
   runtime.cpp
   settings.cpp
-  start_order.cpp
   submitter.cpp
   unique_id.cpp
   waiting.cpp
@@ -27,7 +42,7 @@ target_include_directories(unjam PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/
                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(unjam PUBLIC cxx_std_20)
 target_compile_definitions(unjam PRIVATE UNJAM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(unjam PRIVATE unjam_daemon)
+target_link_libraries(unjam PRIVATE unjam_daemon unjam_diagnosis nlohmann_json::nlohmann_json)
 target_link_options(unjam PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(unjam PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH "")
 if(NOT SKBUILD)

@@ -1,5 +1,7 @@
 #include "host_api/callbacks.hpp"
 
+#include "base/thread.hpp"
+
 namespace unjam::core {
 
 bool Callbacks::try_add(std::function<void()>& callback) {
@@ -26,6 +28,7 @@ void Callbacks::close() {
 }
 
 void Callbacks::serve(const std::shared_ptr<Queue>& queue) {
+  name_this_thread("unjam callbacks");  // It does run the program's code.
   for (;;) {
     std::function<void()> callback;
     {

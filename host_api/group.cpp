@@ -74,6 +74,13 @@ Result<std::optional<Group>> Group::split(int color, int key) const {
   });
 }
 
+void Group::set_name(std::string_view name) const {
+  constexpr std::size_t kLongestName = 200;
+  if (handle_->runtime->rank.origin.is_foreign()) return;
+  const std::lock_guard lock(handle_->runtime->rank.mutex);
+  handle_->state.name = name.substr(0, kLongestName);
+}
+
 Status Group::status() const {
   return core::guarded([&] {
     core::Runtime& runtime = *handle_->runtime;

@@ -97,6 +97,7 @@ struct GroupState {
   Arena::Block private_memory;
   Arena::Block boards;
 
+  std::string name;
   Status status;
   bool has_handle = true;
   u64 jobs = 0;

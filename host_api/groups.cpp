@@ -71,8 +71,9 @@ void Groups::note_leaving(GroupState& group, int peer, const std::string& counts
 void Groups::check_call_limit(GroupState& group, const HostLane& lane) {
   if (lane.calls <= lane.call_limit) return;
   fail(group,
-       {Code::kPeerLost, fmt::format("rank {} left {} without making a call that rank {} makes",
-                                     lane.limited_by, describe_group(group.ranks), rank_.rank)},
+       {Code::kPeerLost,
+        fmt::format("rank {} left {} without making a call that rank {} makes", lane.limited_by,
+                    describe_group(group.ranks, group.name), rank_.rank)},
        Tell::kPeers);
 }
 
@@ -134,7 +135,9 @@ void Groups::find_mismatch(GroupState& group) {
     if (system_atomic(lane.board->mismatched).load(kAcquire) == 0) continue;
     const Mismatch& mismatch = lane.board->mismatch;
     const int peer = group.rank_in(lane, mismatch.peer);
-    fail(group, {Code::kMismatch, describe_mismatch(mismatch, rank_.rank, peer, group.ranks)},
+    fail(group,
+         {Code::kMismatch,
+          describe_mismatch(mismatch, rank_.rank, peer, describe_group(group.ranks, group.name))},
          Tell::kPeers);
   }
 }

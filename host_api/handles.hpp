@@ -24,7 +24,7 @@ struct WorkState {
   WorkState(const WorkState&) = delete;
   WorkState& operator=(const WorkState&) = delete;
   ~WorkState() {
-    if (runtime) runtime->rescuer.note_drop(*outcome);
+    if (runtime) runtime->note_drop(*outcome);
   }
 
   std::shared_ptr<Runtime> runtime;  // Null for an empty batch.

@@ -102,7 +102,9 @@ void JobTable::finish(JobRecord& record, const Status& status) {
     launcher_.set_attended(held_stream_ ? held_ : 0);
   }
   if (const auto line = std::exchange(record.line, std::nullopt)) lines_.leave(*line);
-  for (const auto& [group, lane, tag] : record.started) {
+  for (const StartedCall& call : record.started) {
+    HostLane* const lane = call.lane;
+    const u64 tag = call.number;
     if (!lane->shape.tagged) continue;
     lane->finished_tags[HostLane::bucket_of(tag)] += mix(1, tag);
     const auto last = lane->pending_tags.find(tag);
@@ -122,6 +124,10 @@ void JobTable::finish(JobRecord& record, const Status& status) {
   record.calls = 0;
   record.groups.clear();
   record.started.clear();
+  record.sleepers.clear();
+  record.stream.reset();
+  record.waits_for = 0;
+  record.reported = false;
   record.host_memory.reset();
   record.device_memory.reset();
   record.graph_end.reset();
@@ -164,23 +170,45 @@ void JobTable::abandon(const Status& status) {
   finished_.notify_all();
 }
 
-void JobTable::check_deadlines() {
+bool JobTable::has_overdue() {
   const auto now = Clock::now();
-  if (now < earliest_deadline_) return;
+  if (now < earliest_deadline_) return false;
   earliest_deadline_ = Clock::time_point::max();
-  for (JobRecord& record : records_) {
-    if (record.deadline <= now) time_out(record);
+  for (const JobRecord& record : records_) {
     earliest_deadline_ = least(earliest_deadline_, record.deadline);
+  }
+  return now >= earliest_deadline_;
+}
+
+void JobTable::time_out_overdue(std::string_view cause) {
+  const auto now = Clock::now();
+  for (JobRecord& record : records_) {
+    if (record.deadline <= now) time_out(record, cause);
   }
 }
 
-void JobTable::time_out(JobRecord& record) {
+Clock::time_point JobTable::oldest_start() const {
+  auto oldest = Clock::now();
+  if (pending() == 0) return oldest;
+  for (const JobRecord& record : records_) {
+    if (record.calls != 0 && !record.job.captured) oldest = least(oldest, record.since);
+  }
+  return oldest;
+}
+
+void JobTable::note_reported() {
+  for (JobRecord& record : records_) record.reported = record.job.id != 0;
+}
+
+void JobTable::time_out(JobRecord& record, std::string_view cause) {
   record.deadline = Clock::time_point::max();
+  const GroupState& group = *record.groups.front();
   std::string what = fmt::format("{} on {}", describe_call(record.first_call, record.first_tag),
-                                 describe_group(record.groups.front()->ranks));
+                                 describe_group(group.ranks, group.name));
   if (record.calls > 1) what = fmt::format("batch of {} calls, from {} on,", record.calls, what);
-  fail_groups(record, {Code::kTimeout, fmt::format("rank {}'s {} timed out after {:g} s",
-                                                   rank_.rank, what, to_seconds(record.timeout))});
+  fail_groups(record, {Code::kTimeout,
+                       fmt::format("rank {}'s {} timed out after {:g} s{}{}", rank_.rank, what,
+                                   to_seconds(record.timeout), cause.empty() ? "" : ": ", cause)});
 }
 
 void JobTable::fail_groups(const JobRecord& record, const Status& status) {

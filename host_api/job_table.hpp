@@ -24,11 +24,11 @@ struct Outcome {
   Status status;
   std::vector<std::function<void(const Status&)>> callbacks;
 
-  // For a job that holds syncs. See host_api/rescuer.hpp.
+  // For a job that holds syncs. See host_api/monitor/rescuer.hpp.
   bool held = false;
   std::atomic<bool> awaited = false;  // Publishes nothing; see Rescuer::note_wait.
   // Taken once its stream has it, which another thread's later start may precede. It publishes
-  // nothing; see Submitter::launch and Rescuer::describe.
+  // nothing; see Submitter::launch and Observer::look.
   std::atomic<u64> order = ~u64{0};
   bool dropped = false;             // Under Rank::mutex, like the next.
   std::vector<u64> rescued_groups;  // Their keys; empty unless it has been rescued.
@@ -41,6 +41,10 @@ struct StartedCall {
   GroupState* group;
   HostLane* lane;
   u64 number;  // Its tag, or else the lane's calls before it.
+  u64 count;
+  Collective collective;
+  DataType type;
+  u8 root;
 };
 
 struct JobRecord {
@@ -57,7 +61,12 @@ struct JobRecord {
   std::optional<u32> line;  // If it is a holder.
   u64 order = 0;            // Among the rank's starts; but see Outcome::order.
 
-  // For the message when it times out.
+  // For the monitor.
+  std::optional<Stream> stream;  // Unless each thread has its own.
+  u64 waits_for = 0;             // If it is a wait, that job's id.
+  std::vector<pid_t> sleepers;   // Threads that wait for it with no time limit.
+  bool reported = false;
+  Clock::time_point since;
   Clock::time_point deadline = Clock::time_point::max();
   Nanoseconds timeout{};
   Operation first_call{};
@@ -87,7 +96,12 @@ class JobTable {
 
   // Takes in the daemon's completions.
   void reap();
-  void check_deadlines();
+  bool has_overdue();
+  // `cause` may be empty.
+  void time_out_overdue(std::string_view cause);
+  // Of the user's pending calls; now if there is none.
+  Clock::time_point oldest_start() const;
+  void note_reported();
   // Acts on what the daemon says of captured jobs, and frees those whose graphs are gone.
   void check_graphs();
   // Fails the groups of every job that is under way.
@@ -113,7 +127,7 @@ class JobTable {
   void finish(JobRecord& record, const Status& status);
   void publish(JobRecord& record, const Status& status);
   bool try_fail(JobRecord& record);
-  void time_out(JobRecord& record);
+  void time_out(JobRecord& record, std::string_view cause = {});
   void fail_groups(const JobRecord& record, const Status& status);
 
   Rank& rank_;

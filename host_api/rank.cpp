@@ -17,13 +17,14 @@ u64 hash_of(const UniqueId& id) {
 
 Rank::Rank(const UniqueId& id, int own_rank, int job_size, const Settings& chosen,
            std::unique_ptr<Device> own_device)
-    : rank(own_rank),
+    : job(fmt::format("{:016x}", hash_of(id))),
+      rank(own_rank),
       size(job_size),
       settings(chosen),
       device(std::move(own_device)),
       daemon(*device, slots_for(settings),
              settings.max_blocks.value_or(device->traits().default_blocks), settings.policy),
-      mesh(connect_ranks(fmt::format("{:016x}", hash_of(id)), rank, size, settings.timeout)),
+      mesh(connect_ranks(job, rank, size, settings.timeout)),
       exchange(mesh, rank, settings.timeout),
       heaps(device->memory(), mesh, rank, size),
       pinned([this](u64 wanted) {

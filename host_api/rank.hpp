@@ -25,6 +25,7 @@ struct Rank {
        std::unique_ptr<Device> own_device);
 
   const Origin origin;
+  const std::string job;  // Its name on this host.
   const int rank;
   const int size;
   const Settings settings;

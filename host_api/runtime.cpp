@@ -59,8 +59,7 @@ Runtime::Runtime(const UniqueId& id, int own_rank, int size, const Settings& set
                 }}),
       jobs(rank, groups, launcher),
       submitter(rank, groups, jobs, launcher),
-      rescuer(rank, groups, jobs),
-      monitor_(rank, groups, jobs, launcher, rescuer) {}
+      monitor_(rank, groups, jobs, launcher) {}
 
 std::shared_ptr<Runtime> Runtime::join(const UniqueId& id, int rank, int size,
                                        const Settings& settings, std::optional<int> gpu) {

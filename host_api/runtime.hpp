@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "host_api/monitor.hpp"
+#include "host_api/monitor/monitor.hpp"
 #include "host_api/submitter.hpp"
 
 namespace unjam::core {
@@ -26,13 +26,13 @@ class Runtime {
   u64 next_key(std::span<const int> members);
 
   Counters counters();
+  void note_drop(Outcome& outcome) { monitor_.note_drop(outcome); }
 
   Rank rank;
   Groups groups;
   Launcher launcher;
   JobTable jobs;
   Submitter submitter;
-  Rescuer rescuer;
 
  private:
   void agree_with_peers();

@@ -111,6 +111,9 @@ Settings read_settings(const Options& options) {
   if (const auto text = source.text("UNJAM_TIMEOUT_S")) {
     settings.timeout = parse_seconds("UNJAM_TIMEOUT_S", *text);
   }
+  if (const auto text = source.text("UNJAM_STALL_REPORT_S")) {
+    settings.stall_report = parse_seconds("UNJAM_STALL_REPORT_S", *text);
+  }
   if (const auto text = source.text("UNJAM_ID")) {
     Result<UniqueId> id = UniqueId::parse(*text);
     if (!id.ok()) refuse("UNJAM_ID", *text, "the text of a UniqueId");

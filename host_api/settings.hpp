@@ -21,6 +21,7 @@ struct Settings {
   std::optional<u32> max_blocks;
   u32 max_pending = 32768;
   Nanoseconds timeout = std::chrono::seconds(600);
+  Nanoseconds stall_report = std::chrono::seconds(10);
   std::optional<UniqueId> id;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/thread.hpp"
 #include "daemon_kernel/jobs.hpp"
 
 namespace unjam::core {
@@ -82,15 +83,17 @@ u64 Submitter::capture_of(Stream stream) {
   return graphs != nullptr ? graphs->capture_of(stream) : 0;
 }
 
+std::optional<Stream> Submitter::if_shared(Stream stream) const {
+  return rank_.device->is_shared(stream) ? std::optional(stream) : std::nullopt;
+}
+
 u32 Submitter::blocks_for(u64 tickets) const {
   return low_half(least<u64>(tickets, rank_.daemon.view().max_blocks));
 }
 
 void Submitter::hand_over(Handover& handover) {
   prepare(handover);
-  if (handover.stream && rank_.device->is_shared(*handover.stream)) {
-    handover.shared_stream = handover.stream;
-  }
+  if (handover.stream) handover.shared_stream = if_shared(*handover.stream);
   const StreamTurns::Turn turn(stream_turns_, handover.shared_stream);
   enter(handover);
   if (handover.stream) launch(handover);
@@ -194,9 +197,14 @@ void Submitter::fill_record(Handover& handover, JobRecord& record) {
   record.graph_end = std::move(handover.graph_end);
   record.awaited = !handover.async;
   record.order = next_order();
+  record.since = Clock::now();
+  record.stream = handover.shared_stream;
+  if (!handover.async && rank_.device->traits().waiting == Waiting::kInline) {
+    record.sleepers.push_back(this_thread_id());
+  }
   record.timeout = handover.timeout;
   record.first_tag = first.tag;
-  if (handover.capture == 0) record.deadline = deadline_in(handover.timeout);
+  if (handover.capture == 0) record.deadline = deadline_in(handover.timeout, record.since);
   if (!handover.outcome) return;
   handover.outcome->job = record.job;
   handover.outcome->timeout = handover.timeout;
@@ -224,7 +232,10 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
 
   lane.in_graphs |= handover.capture != 0;
   if (handover.capture == 0) {
-    record.started.push_back({request.group, &lane, request.tag.value_or(lane.calls)});
+    const Operation& operation = request.operation;
+    record.started.push_back({request.group, &lane, request.tag.value_or(lane.calls),
+                              operation.count, operation.collective, operation.type,
+                              operation.root});
     ++lane.calls;
   } else {
     ++lane.captured_calls;

@@ -38,6 +38,7 @@ class Submitter {
   std::shared_ptr<Outcome> start(std::span<const Request> requests, std::optional<Stream> stream,
                                  bool holds_syncs);
   u64 capture_of(Stream stream);
+  std::optional<Stream> if_shared(Stream stream) const;
   void hand_over(Handover& handover);
   void prepare(Handover& handover);
   void enter(Handover& handover);
@@ -49,6 +50,7 @@ class Submitter {
   void launch(Handover& handover);
   void launch_instance(const Instance& instance, Stream stream);
   bool await(const Outcome& outcome, Clock::time_point deadline, bool launches);
+  void note_sleeper(const Outcome& outcome);
   Instance enter_waiter(JobRecord& record, const JobRef& awaited, Role role);
   bool launch_waiter(const Outcome& outcome, Stream stream, u64 capture);
   u32 blocks_for(u64 tickets) const;

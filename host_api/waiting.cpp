@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "base/fail.hpp"
+#include "base/thread.hpp"
 #include "daemon_kernel/jobs.hpp"
 #include "host_api/submitter.hpp"
 
@@ -40,8 +41,14 @@ bool Submitter::await(const Outcome& outcome, Clock::time_point deadline, bool l
   }
   if (outcome.is_done()) return true;
   std::unique_lock lock(rank_.mutex);
+  if (deadline == Clock::time_point::max()) note_sleeper(outcome);
   return jobs_.finished().wait_until(lock, least(deadline, deadline_in(Nanoseconds::max())),
                                      [&] { return outcome.is_done(); });
+}
+
+// The caller holds Rank::mutex, and stays until the job has finished.
+void Submitter::note_sleeper(const Outcome& outcome) {
+  if (JobRecord* record = jobs_.find(outcome.job)) record->sleepers.push_back(this_thread_id());
 }
 
 Status Submitter::stream_wait(const Outcome& outcome, Stream stream) {
@@ -74,6 +81,9 @@ Instance Submitter::enter_waiter(JobRecord& record, const JobRef& awaited, Role 
   instance.awaited = awaited;
   record.job.total = tally_of(0, instance.blocks);
   record.awaited = true;
+  record.waits_for = awaited.id;
+  record.order = next_order();
+  record.since = Clock::now();
   instance.job = record.job;
   jobs_.commit(record);
   return instance;
@@ -83,6 +93,8 @@ Instance Submitter::enter_waiter(JobRecord& record, const JobRef& awaited, Role 
 bool Submitter::launch_waiter(const Outcome& outcome, Stream stream, u64 capture) {
   Instance instance{};
   GraphEnd graph_end = capture != 0 ? rank_.device->graphs()->watch_capture(stream) : nullptr;
+  // The monitor takes jobs to lie on a stream in the order of their records.
+  const StreamTurns::Turn turn(stream_turns_, if_shared(stream));
   {
     const std::lock_guard lock(rank_.mutex);
     if (outcome.capture != 0) refusal_.check();
@@ -90,6 +102,8 @@ bool Submitter::launch_waiter(const Outcome& outcome, Stream stream, u64 capture
     if (record == nullptr) return false;
     record->job.captured = capture != 0;
     record->graph_end = std::move(graph_end);
+    record->stream = if_shared(stream);
+    if (rank_.device->traits().waiting == Waiting::kInline) note_sleeper(outcome);
     instance = enter_waiter(*record, outcome.job, Role::kWait);
     instance.timeout_ns = outcome.capture != 0 ? outcome.timeout.count() : 0;
     if (JobRecord* awaited = jobs_.find(outcome.job)) awaited->awaited = true;

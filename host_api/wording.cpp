@@ -33,30 +33,29 @@ std::string_view name_of(ReduceOp op) {
                              "logical_or", "bitwise_and", "bitwise_or", "bitwise_xor"});
 }
 
-std::string describe_group(std::span<const int> ranks) {
-  return fmt::format("group [{}]", fmt::join(ranks, ", "));
+std::string describe_group(std::span<const int> ranks, std::string_view name) {
+  const std::string quoted = name.empty() ? "" : fmt::format("{:?} ", name);
+  return fmt::format("group {}[{}]", quoted, fmt::join(ranks, ", "));
 }
 
 std::string describe_call(const Operation& operation, std::optional<u64> tag) {
   std::string text(name_of(operation.collective));
-  if (operation.collective != Collective::kBarrier && operation.splits == nullptr) {
+  if (has_count(operation.collective)) {
     text += fmt::format(" of {} {}", operation.count, name_of(operation.type));
   }
   return tag ? fmt::format("{} with tag {}", text, *tag) : text;
 }
 
-std::string describe_mismatch(const Mismatch& mismatch, int own, int peer,
-                              std::span<const int> group) {
+std::string describe_mismatch(const Mismatch& mismatch, int own, int peer, std::string_view group) {
   if (!mismatch.known) {
-    return fmt::format("mismatch on {}: rank {} and rank {} made different calls earlier on",
-                       describe_group(group), own, peer);
+    return fmt::format("mismatch on {}: rank {} and rank {} made different calls earlier on", group,
+                       own, peer);
   }
   const Signature& a = mismatch.mine;
   const Signature& b = mismatch.theirs;
   const auto differ = [&](std::string_view field, const auto& mine, const auto& theirs) {
     return fmt::format("mismatch in {} #{} on {}: the {} is {} on rank {}, but {} on rank {}",
-                       name_of(a.collective), a.ordinal, describe_group(group), field, mine, own,
-                       theirs, peer);
+                       name_of(a.collective), a.ordinal, group, field, mine, own, theirs, peer);
   };
   if (a.collective != b.collective)
     return differ("kind", name_of(a.collective), name_of(b.collective));

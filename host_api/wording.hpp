@@ -15,14 +15,18 @@ std::string_view name_of(Collective collective);
 std::string_view name_of(DataType type);
 std::string_view name_of(ReduceOp op);
 
-// "group [0, 2]"
-std::string describe_group(std::span<const int> ranks);
+constexpr bool has_count(Collective collective) {
+  return collective != Collective::kBarrier && collective != Collective::kAllToAllUneven;
+}
+
+// "group [0, 2]", or with a name "group "tensor" [0, 2]". The name is escaped, so it stays one
+// line.
+std::string describe_group(std::span<const int> ranks, std::string_view name = {});
 
 // "all_reduce of 1024 float32 with tag 7"
 std::string describe_call(const Operation& operation, std::optional<u64> tag);
 
-// `own` and `peer` are ranks of the context.
-std::string describe_mismatch(const Mismatch& mismatch, int own, int peer,
-                              std::span<const int> group);
+// `own` and `peer` are ranks of the context, and `group` is from describe_group.
+std::string describe_mismatch(const Mismatch& mismatch, int own, int peer, std::string_view group);
 
 }  // namespace unjam::core

@@ -73,6 +73,11 @@ void Mesh::send(int peer, Message message) {
   flush(connection);
 }
 
+bool Mesh::is_backed_up(int peer) {
+  const std::lock_guard lock(mutex_);
+  return !connections_[peer].unsent.empty();
+}
+
 void Mesh::flush(Connection& connection) {
   while (!connection.unsent.empty() &&
          try_send(connection.socket.get(), connection.unsent.front())) {

@@ -26,8 +26,9 @@ enum class Topic : u32 {
   kLastCalls,  // The sender will make no more calls on group `key`; `text` holds how many it made.
   kLetGo,      // The sender will never again touch the memory of group `key`.
   kGoodbye,    // The sender is closing; `code` is kOk if its daemon has stopped for good.
-  kAskOrder,   // The sender has stalled, and wants the receiver's kOrder with the same `key`.
-  kOrder,      // `text` is the next piece of the sender's pending calls, which take `bytes` in all.
+  kSurvey,     // The sender wants the receiver's kSnapshot with the same `key`.
+  kSnapshot,   // `text` is the next piece of the sender's pending calls, which take `bytes` in all.
+  kReported,   // The sender has printed a report that covers all calls now pending.
   kHangUp,     // Never sent: the connection has closed.
 };
 
@@ -56,6 +57,7 @@ class Mesh {
   // From any thread. Never blocks: what the socket cannot take yet waits for poll(). Messages to
   // one peer arrive in order; those to a peer that has gone are dropped.
   void send(int peer, Message message);
+  bool is_backed_up(int peer);
 
   // From one thread. Delivers what has come, waiting at most `limit` or until wake().
   void poll(std::chrono::milliseconds limit, const Handler& handler);

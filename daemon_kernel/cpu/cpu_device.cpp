@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/thread.hpp"
 #include "daemon_kernel/cpu/thread_team.hpp"
 #include "daemon_kernel/device.hpp"
 #include "daemon_kernel/worker.hpp"
@@ -93,6 +94,7 @@ class CpuDevice final : public Device {
   }
 
   void serve() {
+    name_this_thread("unjam-worker");
     std::unique_lock lock(mutex_);
     for (;;) {
       has_blocks_.wait(lock, [&] { return stopping_ || !blocks_.empty(); });

@@ -10,6 +10,7 @@
 #include "host_api/command/demo.hpp"
 #include "host_api/command/names.hpp"
 #include "host_api/command/run.hpp"
+#include "host_api/command/status.hpp"
 
 namespace unjam::command {
 namespace {
@@ -103,6 +104,16 @@ void add_demo_options(CLI::App& app, DemoOptions& options) {
              "Picks the orders and the values");
 }
 
+void add_status_options(CLI::App& app, StatusOptions& options) {
+  app.add_option("job", options.job, "The start of a job's name (default: all jobs)");
+  const auto add_format = [&](const char* flag, core::StatusFormat format, const char* help) {
+    return app.add_flag_callback(
+        flag, [&options, format] { options.format = format; }, help);
+  };
+  add_format("--json", core::StatusFormat::kJson, "Print a JSON list of jobs")
+      ->excludes(add_format("--dot", core::StatusFormat::kDot, "Print the wait-for graph in DOT"));
+}
+
 int run_command(const Launcher& launcher) {
   CLI::App app("Unjam: GPU collectives that ranks may start in any order.", "unjam");
   app.set_version_flag("--version", fmt::format("unjam {}", version()));
@@ -120,6 +131,11 @@ int run_command(const Launcher& launcher) {
   add_bench_options(bench, bench_options);
   add_where(bench, where);
 
+  StatusOptions status_options;
+  CLI::App& status_command =
+      *app.add_subcommand("status", "Show live jobs' pending calls, and who waits for whom");
+  add_status_options(status_command, status_options);
+
   // CLI11 would reinterpret some of a command's words, such as "[a,b]", so it sees none of them.
   const std::vector<std::string>& words = launcher.arguments();
   if (words.size() > 2 && words[0] == "run" && words[1] == "--") {
@@ -131,6 +147,7 @@ int run_command(const Launcher& launcher) {
   });
 
   if (const std::optional<int> status = parse_arguments(app, launcher)) return *status;
+  if (status_command.parsed()) return show_status(status_options);
   if (demo.parsed()) {
     return launcher.run([&] { return choose_placement(kDemoRanks, where.device, where.threads); },
                         [&](Rank& rank) { run_demo(rank, demo_options); });

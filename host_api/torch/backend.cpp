@@ -143,10 +143,17 @@ Backend::WorkPointer Backend::submit(const Manner& manner, c10::function_ref<voi
   return manner.async ? coalescing_->work : nullptr;
 }
 
+// PyTorch describes a group only after making it, and through no virtual function.
+void Backend::count_call(const Groups& groups) {
+  if (calls_.fetch_add(1, std::memory_order_relaxed) != 0 || getGroupDesc() == "undefined") return;
+  groups.cpu.set_name(getGroupDesc());
+  if (groups.cuda) groups.cuda->set_name(getGroupDesc());
+}
+
 Backend::WorkPointer Backend::launch(const Manner& manner, Request& request) {
   RECORD_USER_SCOPE(manner.name);
-  calls_.fetch_add(1, std::memory_order_relaxed);
   Groups& groups = *request.groups();
+  count_call(groups);
   const c10::Device device = request.tensors().device().value_or(c10::kCPU);
   const std::optional<c10::Stream> stream =
       device.is_cuda() ? std::optional(current_stream(device)) : std::nullopt;
@@ -183,8 +190,8 @@ std::vector<std::weak_ptr<Ending>> Backend::copying() const {
 Backend::WorkPointer Backend::barrier(const c10d::BarrierOptions& options) {
   RECORD_USER_SCOPE("unjam:barrier");
   TORCH_CHECK(!coalescing_, "unjam: a barrier cannot be coalesced");
-  calls_.fetch_add(1, std::memory_order_relaxed);
   Request request(groups());
+  count_call(*request.groups());
   request.set_timeout(timeout_or_default(options.timeout));
   Groups& both = *request.groups();
   const bool follows = !request.barrier().tag;

@@ -96,6 +96,7 @@ class Backend final : public c10d::Backend {
   std::chrono::milliseconds timeout_or_default(std::chrono::milliseconds given) const;
   // As on NCCL, a blocking call returns null.
   WorkPointer submit(const Manner& manner, c10::function_ref<void(Request&)> fill);
+  void count_call(const Groups& groups);
   WorkPointer launch(const Manner& manner, Request& request);
   std::vector<std::weak_ptr<Ending>> copying() const;
 

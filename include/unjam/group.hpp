@@ -45,6 +45,9 @@ class UNJAM_API Group {
   /// negative color joins none. Blocks until every member has called it.
   Result<std::optional<Group>> split(int color, int key) const;
 
+  /// Gives it a name in this rank's errors and reports. Only the first 200 bytes count.
+  void set_name(std::string_view name) const;
+
   /// The error that ended this group, or success.
   Status status() const;
 

@@ -151,3 +151,16 @@ def test_rescue_can_be_turned_off(rank):
     with pytest.raises(dist.DistBackendError, match="timed out"):
         work.wait()
     rank.meet("both have failed")
+
+
+@on_own_ranks()
+def test_blocking_calls_in_opposite_orders_are_named_as_a_deadlock(rank):
+    groups = [dist.new_group(group_desc=name) for name in ("data", "tensor")]
+    x = rank.full(4, 1)
+    with pytest.raises(dist.DistBackendError, match='deadlock.*"tensor".*rank 1 waits for rank 0'):
+        for i in (rank.index, 1 - rank.index):
+            dist.all_reduce(x, group=groups[i])
+        rank.sync()
+        dist.barrier(groups[0])
+    dist.all_reduce(x := rank.full(4, 1))
+    assert_values(x, rank.size)

@@ -48,7 +48,8 @@ class Watchdog {
 
  private:
   Watchdog() {
-    std::thread([this] { watch(); }).detach();
+    // By this name, the monitor knows that it will never start a call.
+    std::thread([this] { pthread_setname_np(pthread_self(), "unjam-deadline"), watch(); }).detach();
   }
 
   // Keeps the lock once the deadline has passed, so that no Activity ends and no test follows.

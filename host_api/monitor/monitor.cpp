@@ -1,6 +1,8 @@
-#include "host_api/monitor.hpp"
+#include "host_api/monitor/monitor.hpp"
 
 #include <fmt/core.h>
+
+#include "base/thread.hpp"
 
 namespace unjam::core {
 namespace {
@@ -21,15 +23,18 @@ void Monitor::stop() {
   stopping_.store(true, std::memory_order_relaxed);  // Read by serve(); the join orders the rest.
   rank_.mesh.wake();
   if (thread_.joinable()) thread_.join();
+  status_.close();
 }
 
 void Monitor::serve() {
+  name_this_thread("unjam-monitor");
   auto tick = kTick;
   while (!stopping_.load(std::memory_order_relaxed)) {
     rank_.mesh.poll(tick, [this](int peer, Message message) { handle(peer, std::move(message)); });
+    status_.serve();
     const std::lock_guard lock(rank_.mutex);
     jobs_.reap();
-    jobs_.check_deadlines();
+    doctor_.tick();
     jobs_.check_graphs();
     groups_.free_released();
     mourn();
@@ -51,15 +56,19 @@ void Monitor::handle(int peer, Message message) {
     case Topic::kMapped:
       rank_.heaps.deliver(peer, std::move(message));
       return groups_.offer_staging();
-    case Topic::kAskOrder: return rescuer_.answer(peer, message);
-    case Topic::kOrder: return rescuer_.deliver(peer, message);
+    case Topic::kSurvey: return Survey::answer(rank_, observer_, peer, message);
+    case Topic::kSnapshot:
+      rescue_survey_.deliver(peer, message);
+      return doctors_survey_.deliver(peer, message);
+    case Topic::kReported: return jobs_.note_reported();
     case Topic::kGoodbye:
       said_goodbye_ |= only(peer);
       if (message.code == Code::kOk) groups_.note_stopped(peer);
       return;
     case Topic::kHangUp:
       gone_.emplace_back(peer, Clock::now() + kGraceAfterDeath);
-      rescuer_.note_gone(peer);
+      rescue_survey_.note_gone(peer);
+      doctors_survey_.note_gone(peer);
       return rank_.exchange.note_gone(peer);
     default: return groups_.deliver(peer, message);
   }

@@ -6,18 +6,20 @@
 #include <atomic>
 #include <thread>
 
-#include "host_api/rescuer.hpp"
+#include "host_api/monitor/doctor.hpp"
+#include "host_api/monitor/rescuer.hpp"
 
 namespace unjam::core {
 
 class Monitor {
  public:
-  Monitor(Rank& rank, Groups& groups, JobTable& jobs, Launcher& launcher, Rescuer& rescuer)
-      : rank_(rank), groups_(groups), jobs_(jobs), launcher_(launcher), rescuer_(rescuer) {}
+  Monitor(Rank& rank, Groups& groups, JobTable& jobs, Launcher& launcher)
+      : rank_(rank), groups_(groups), jobs_(jobs), launcher_(launcher) {}
   ~Monitor() { stop(); }
 
   void start();
   void stop();
+  void note_drop(Outcome& outcome) { rescuer_.note_drop(outcome); }
 
  private:
   void serve();
@@ -28,7 +30,12 @@ class Monitor {
   Groups& groups_;
   JobTable& jobs_;
   Launcher& launcher_;
-  Rescuer& rescuer_;
+  const Observer observer_{rank_, groups_, jobs_, launcher_};
+  Survey rescue_survey_{rank_, observer_, 0};
+  Survey doctors_survey_{rank_, observer_, 1};
+  StatusServer status_{rank_.job, rank_.rank};
+  Rescuer rescuer_{rank_, groups_, jobs_, rescue_survey_};
+  Doctor doctor_{rank_, groups_, jobs_, doctors_survey_, status_};
   std::thread thread_;
   std::atomic<bool> stopping_ = false;
   u64 said_goodbye_ = 0;

@@ -8,21 +8,21 @@
 // The program may then read unfinished data, unless it waits. So a rescue needs every unfinished
 // call to have a handle or a wait, and dropping a rescued handle without a wait ends its groups.
 
-#include "host_api/job_table.hpp"
-#include "host_api/start_order.hpp"
+#include "host_api/monitor/survey.hpp"
 
 namespace unjam::core {
 
 class Rescuer {
  public:
-  Rescuer(Rank& rank, Groups& groups, JobTable& jobs)
-      : rank_(rank), groups_(groups), jobs_(jobs), stall_(rank.daemon.view().board->stall) {}
+  Rescuer(Rank& rank, Groups& groups, JobTable& jobs, Survey& survey)
+      : rank_(rank),
+        groups_(groups),
+        jobs_(jobs),
+        survey_(survey),
+        stall_(rank.daemon.view().board->stall) {}
 
   // For the monitor's thread, under Rank::mutex.
   void tick();
-  void answer(int peer, const Message& question);
-  void deliver(int peer, const Message& piece);
-  void note_gone(int peer);
 
   // From any thread, without the mutex. The first is for when the caller has seen the work finish,
   // or has left a stream or a callback to wait for it.
@@ -33,22 +33,15 @@ class Rescuer {
   void note_drop(Outcome& outcome);
 
  private:
-  OrderReport describe() const;
   bool may_rescue() const;
-  void ask();
-  void conclude();
   void rescue();
 
   Rank& rank_;
   Groups& groups_;
   JobTable& jobs_;
+  Survey& survey_;
   BoardWatch stall_;
 
-  u64 gone_ = 0;  // Ranks.
-  u64 round_ = 0;
-  u64 unanswered_ = 0;                // Ranks; 0 between rounds.
-  std::vector<std::string> answers_;  // By rank.
-  Clock::time_point round_end_;
   Clock::time_point next_round_;
   Nanoseconds gap_{0};
   u64 finished_before_ = 0;  // The rank's calls, at the last round.

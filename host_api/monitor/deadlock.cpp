@@ -1,0 +1,244 @@
+#include "host_api/monitor/deadlock.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "host_api/monitor/graph.hpp"
+
+namespace unjam::core {
+namespace {
+
+// Events, each of which can happen once all, or any one, of those that it has edges to can.
+class Events {
+ public:
+  enum class Needs : bool { kAll, kAny };
+
+  u32 add(Needs needs) {
+    needs_.push_back(needs);
+    return graph_.add_node();
+  }
+  void require(u32 event, u32 other) { graph_.add_edge(event, other); }
+
+  // Finds all that can happen. An event without edges can.
+  void settle() {
+    for (u32 event = 0; event < graph_.size(); ++event) {
+      const std::size_t edges = graph_.successors(event).size();
+      missing_.push_back(needs_[event] == Needs::kAny ? least<std::size_t>(edges, 1) : edges);
+    }
+    for (u32 event = 0; event < graph_.size(); ++event) {
+      if (graph_.successors(event).empty()) spread(event);
+    }
+  }
+
+  bool can_happen(u32 event) const { return missing_[event] == 0; }
+  void force(u32 event) {
+    if (std::exchange(missing_[event], 0) != 0) spread(event);
+  }
+
+  // The circle that an event which cannot happen leads to.
+  std::vector<u32> circle_behind(u32 event) const {
+    std::vector<u32> path;
+    std::unordered_set<u32> seen;
+    while (seen.insert(event).second) {
+      path.push_back(event);
+      event = *std::ranges::find_if(graph_.successors(event),
+                                    [&](u32 other) { return !can_happen(other); });
+    }
+    path.erase(path.begin(), std::ranges::find(path, event));
+    return path;
+  }
+
+ private:
+  void spread(u32 first) {
+    for (std::vector<u32> fresh{first}; !fresh.empty();) {
+      const u32 event = fresh.back();
+      fresh.pop_back();
+      for (const u32 other : graph_.predecessors(event)) {
+        if (missing_[other] != 0 && --missing_[other] == 0) fresh.push_back(other);
+      }
+    }
+  }
+
+  Graph graph_;
+  std::vector<Needs> needs_;
+  std::vector<std::size_t> missing_;
+};
+
+using Needs = Events::Needs;
+
+class Prover {
+ public:
+  Prover(const Scene& before, const Scene& now) : before_(before), now_(now), jobs_(now.ranks()) {
+    for (u32 rank = 0; rank < now.ranks(); ++rank) {
+      acts_.push_back(events_.add(Needs::kAny));
+      for (u32 i = 0; i < now[rank].jobs.size(); ++i) {
+        jobs_[rank].push_back({events_.add(Needs::kAll), events_.add(Needs::kAll)});
+        job_finished_by_[jobs_[rank].back().finishes] = {rank, i};
+      }
+    }
+    for (u32 rank = 0; rank < now.ranks(); ++rank) {
+      add_host(rank);
+      for (u32 i = 0; i < now[rank].jobs.size(); ++i) add_job({rank, i});
+      for (u32 i = 0; i < now[rank].calls.size(); ++i) add_call({rank, i});
+    }
+    events_.settle();
+  }
+
+  std::vector<Deadlock> deadlocks() {
+    std::vector<Deadlock> found;
+    for (const std::vector<JobEvents>& of_rank : jobs_) {
+      for (const JobEvents& job : of_rank) {
+        while (!events_.can_happen(job.finishes)) found.push_back(break_circle(job.finishes));
+      }
+    }
+    return found;
+  }
+
+ private:
+  struct JobEvents {
+    u32 begins;  // Its stream gets to it.
+    u32 finishes;
+  };
+
+  const JobEvents& events_of(JobAt job) const { return jobs_[job.rank][job.index]; }
+  std::optional<JobAt> earlier(JobAt job) const { return before_.find_job(job.rank, now_[job].id); }
+
+  // A rank can start another call unless all threads of its process sleep in waits that cannot end.
+  void add_host(u32 rank) {
+    const Snapshot& own = now_[rank];
+    if (!stands_still(rank)) return;
+    std::unordered_set<u64> asleep;
+    std::vector<u32> wakers;
+    // Its own sleepers come first, so that a circle passes through them and not through a
+    // neighbour.
+    for (u32 step = 0; step < now_.ranks(); ++step) {
+      const u32 other = (rank + step) % now_.ranks();
+      if (now_[other].host.process != own.host.process) continue;
+      if (now_[other].sleepers != before_[other].sleepers) return;
+      for (const Snapshot::Sleeper& sleeper : now_[other].sleepers) {
+        asleep.insert(sleeper.thread);
+        const std::optional<JobAt> job = now_.find_job(other, sleeper.job_id);
+        wakers.push_back(job ? events_of(*job).finishes : free_);
+      }
+      for (u32 i = 0; i < now_[other].jobs.size(); ++i) {
+        if (now_[other].jobs[i].has_callback != 0) wakers.push_back(jobs_[other][i].finishes);
+      }
+    }
+    if (!std::ranges::all_of(own.awake, [&](u64 thread) { return asleep.contains(thread); }))
+      return;
+    for (const u32 waker : wakers) events_.require(acts_[rank], waker);
+  }
+
+  bool stands_still(u32 rank) const {
+    const Snapshot& own = now_[rank];
+    return rank < before_.ranks() && own.host.parked != 0 &&
+           own.host.parked == before_[rank].host.parked && own.awake == before_[rank].awake;
+  }
+
+  void add_job(JobAt job) {
+    if (!earlier(job)) return;
+    const JobEvents& own = events_of(job);
+    const std::optional<JobAt> blocker = now_.blocker_of(job);
+    if (blocker && now_[job].reach != Reach::kReached) {
+      events_.require(own.begins, events_of(*blocker).finishes);
+    }
+    events_.require(own.finishes, own.begins);
+    if (const std::optional<JobAt> awaited = now_.find_job(job.rank, now_[job].awaited)) {
+      events_.require(own.finishes, events_of(*awaited).finishes);
+    }
+  }
+
+  void add_call(CallAt at) {
+    const JobAt job = now_.job_of(at);
+    if (!earlier(job)) return;
+    const Snapshot::Call& call = now_[at];
+    const u32 own = events_.add(Needs::kAll);
+    call_finished_by_[own] = at;
+    events_.require(events_of(job).finishes, own);
+    if (call.needs == (call.members & ~only(at.rank))) {
+      events_.require(own, all_begin(at));
+    } else if (call.needs != 0) {
+      events_.require(own, begins_at(at, first_of(call.needs)));
+    } else if (is_seen_stuck(at)) {
+      events_.require(own, gets_room(at));
+    }
+  }
+
+  u32 begins_at(CallAt call, u32 rank) const {
+    for (const u32 side : {call.rank, rank}) {
+      const Snapshot::Group* group = now_.find_group(side, now_[call].group);
+      if (group == nullptr || group->has_graphs != 0) return free_;
+    }
+    const Standing standing = now_.standing(call, rank);
+    if (standing.kind == Standing::kPending) return events_of(now_.job_of(standing.call)).begins;
+    return standing.kind == Standing::kNotStarted ? acts_[rank] : free_;
+  }
+
+  // Shared by the call's members, or the graph would grow with the square of their number.
+  u32 all_begin(CallAt call) {
+    const auto [entry, is_new] = all_begin_.try_emplace(now_.name_of(call));
+    if (!is_new) return entry->second;
+    entry->second = events_.add(Needs::kAll);
+    for (u32 rank = 0; rank < now_.ranks(); ++rank) {
+      if (contains(now_[call].members, rank)) events_.require(entry->second, begins_at(call, rank));
+    }
+    return entry->second;
+  }
+
+  // Whether the daemon has had the call, alone in its job, for a whole round and got nowhere.
+  bool is_seen_stuck(CallAt call) const {
+    const JobAt job = now_.job_of(call);
+    const auto shares_job = [&](u32 index) {
+      return index < now_[call.rank].calls.size() &&
+             now_[CallAt{call.rank, index}].job == job.index;
+    };
+    return !shares_job(call.index - 1) && !shares_job(call.index + 1) &&
+           before_[earlier(job).value()].reach == Reach::kReached &&
+           before_[call.rank].host.heartbeat != now_[call.rank].host.heartbeat;
+  }
+
+  // A sender that could finish alone, but has not, needs some member to move along the lane.
+  u32 gets_room(CallAt at) {
+    const Snapshot::Call& call = now_[at];
+    const u32 event = events_.add(Needs::kAny);
+    for (u32 rank = 0; rank < now_.ranks(); ++rank) {
+      if (!contains(call.members, rank)) continue;
+      const std::optional<CallAt> first = now_.first_on_lane(rank, call.lane);
+      if (first && now_[*first].number < call.number) {
+        events_.require(event, begins_at(*first, rank));
+      } else if (rank != at.rank) {
+        events_.require(event, begins_at(at, rank));
+      }
+    }
+    return event;
+  }
+
+  Deadlock break_circle(u32 event) {
+    Deadlock deadlock;
+    const std::vector<u32> circle = events_.circle_behind(event);
+    for (const u32 member : circle) {
+      if (job_finished_by_.contains(member)) deadlock.jobs.push_back(job_finished_by_[member]);
+      if (call_finished_by_.contains(member)) deadlock.calls.push_back(call_finished_by_[member]);
+    }
+    for (const u32 member : circle) events_.force(member);
+    return deadlock;
+  }
+
+  const Scene& before_;
+  const Scene& now_;
+  Events events_;
+  const u32 free_ = events_.add(Needs::kAll);
+  std::vector<u32> acts_;  // By rank: its program starts another call.
+  std::vector<std::vector<JobEvents>> jobs_;
+  std::unordered_map<u64, u32> all_begin_;  // By the call's name.
+  std::unordered_map<u32, JobAt> job_finished_by_;
+  std::unordered_map<u32, CallAt> call_finished_by_;
+};
+
+}  // namespace
+
+std::vector<Deadlock> find_deadlocks(const Scene& before, const Scene& now) {
+  return Prover(before, now).deadlocks();
+}
+
+}  // namespace unjam::core

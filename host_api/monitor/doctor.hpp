@@ -1,0 +1,37 @@
+#pragma once
+
+// Looks into calls that take long. It ends proven deadlocks, reports other stalls, gives timeouts
+// their causes and answers `unjam status`. For the monitor's thread, under Rank::mutex.
+
+#include "host_api/monitor/deadlock.hpp"
+#include "host_api/monitor/status_server.hpp"
+#include "host_api/monitor/survey.hpp"
+#include "host_api/monitor/waits.hpp"
+
+namespace unjam::core {
+
+class Doctor {
+ public:
+  Doctor(Rank& rank, Groups& groups, JobTable& jobs, Survey& survey, StatusServer& status)
+      : rank_(rank), groups_(groups), jobs_(jobs), survey_(survey), status_(status) {}
+
+  void tick();
+
+ private:
+  bool needs_a_look();
+  void examine(const Scene& scene);
+  void end_deadlock(const Scene& scene, const Deadlock& deadlock);
+  bool should_report(const Scene& scene, const Waits& waits) const;
+  void report_stall(const Scene& scene, const Waits& waits);
+
+  Rank& rank_;
+  Groups& groups_;
+  JobTable& jobs_;
+  Survey& survey_;
+  StatusServer& status_;
+  Scene before_;
+  Clock::time_point before_at_;
+  Clock::time_point next_look_;
+};
+
+}  // namespace unjam::core

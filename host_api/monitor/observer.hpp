@@ -1,0 +1,26 @@
+#pragma once
+
+#include "host_api/job_table.hpp"
+#include "host_api/monitor/snapshot.hpp"
+
+namespace unjam::core {
+
+// Takes this rank's snapshots. The caller holds Rank::mutex.
+class Observer {
+ public:
+  Observer(Rank& rank, Groups& groups, JobTable& jobs, Launcher& launcher)
+      : rank_(rank), groups_(groups), jobs_(jobs), launcher_(launcher) {}
+
+  Snapshot look() const;
+
+ private:
+  void add_job(const JobRecord& record, Clock::time_point now, Snapshot& snapshot) const;
+  Reach reach_of(const JobRecord& record) const;
+
+  Rank& rank_;
+  Groups& groups_;
+  JobTable& jobs_;
+  Launcher& launcher_;
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,93 @@
+#include "host_api/monitor/rescuer.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "host_api/monitor/start_order.hpp"
+#include "host_api/wording.hpp"
+
+namespace unjam::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+// While a peer is merely late, the questions thin out.
+constexpr Nanoseconds kShortestGap = 2ms;
+constexpr Nanoseconds kLongestGap = 200ms;
+
+// The outcome is gone once the context has given the job up.
+bool holds_syncs(const JobRecord& record) {
+  return record.held && record.outcome && record.outcome->rescued_groups.empty();
+}
+
+}  // namespace
+
+void Rescuer::tick() {
+  const auto now = Clock::now();
+  if (jobs_.calls_finished() != finished_before_) gap_ = {}, next_round_ = now;
+  if (!survey_.is_open() && now >= next_round_ && stall_.consume() && may_rescue()) survey_.open();
+  const std::optional<Scene> scene = survey_.try_close();
+  if (!scene) return;
+  gap_ = std::clamp(2 * gap_, kShortestGap, kLongestGap);
+  if (may_rescue() && is_in_crossed_wait(*scene, rank_.rank)) {
+    rescue();
+    gap_ = {};
+  }
+  next_round_ = Clock::now() + gap_;
+  finished_before_ = jobs_.calls_finished();
+}
+
+bool Rescuer::may_rescue() const {
+  if (jobs_.held() == 0 || !rank_.settings.rescues) return false;
+  bool any = false;
+  for (const JobRecord& record : jobs_.records()) {
+    if (!holds_syncs(record)) continue;
+    if (record.outcome->dropped) return false;
+    any = true;
+  }
+  return any;
+}
+
+void Rescuer::rescue() {
+  const JobRecord* oldest = nullptr;
+  u64 newest_id = 0;
+  for (const JobRecord& record : jobs_.records()) {
+    if (!holds_syncs(record)) continue;
+    for (const GroupState* group : record.groups) {
+      record.outcome->rescued_groups.push_back(group->key);
+    }
+    if (oldest == nullptr || record.job.id < oldest->job.id) oldest = &record;
+    newest_id = most(newest_id, record.job.id);
+  }
+  jobs_.distrust_holders();
+  rank_.daemon.announce_rescue(newest_id);
+  if (oldest == nullptr || std::exchange(logged_, true)) return;
+  log("rank {} is rescued: ranks started calls in different orders, so a device sync may now "
+      "return before its {} on {} has finished. Wait for a call before you use its result. Later "
+      "rescues are not logged",
+      rank_.rank, describe_call(oldest->first_call, oldest->first_tag),
+      describe_group(oldest->groups.front()->ranks, oldest->groups.front()->name));
+}
+
+void Rescuer::note_drop(Outcome& outcome) {
+  // Written by note_wait.
+  if (!outcome.held || outcome.awaited.load(std::memory_order_relaxed)) return;
+  if (rank_.origin.is_foreign()) return;
+  const std::lock_guard lock(rank_.mutex);
+  outcome.dropped = true;
+  if (outcome.rescued_groups.empty()) return;
+  const Status status(
+      Code::kAborted,
+      fmt::format("rank {} dropped a rescued call without waiting for it. Ranks started calls in "
+                  "different orders, so a device sync did not wait for that call, and its result "
+                  "may have been read unfinished",
+                  rank_.rank));
+  log("{}", status.message());  // The program may make no other call.
+  groups_.fail_where(
+      [&](const GroupState& group) {
+        return std::ranges::count(outcome.rescued_groups, group.key);
+      },
+      status, Tell::kPeers);
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,86 @@
+#include "host_api/monitor/scene.hpp"
+
+#include <utility>
+
+namespace unjam::core {
+namespace {
+
+template <class Place>
+std::optional<Place> look_up(const std::unordered_map<u64, u32>& places, u32 rank, u64 key) {
+  const auto found = places.find(key);
+  return found != places.end() ? std::optional(Place{rank, found->second}) : std::nullopt;
+}
+
+}  // namespace
+
+Scene::Index::Index(const Snapshot& snapshot) : first_calls(snapshot.jobs.size(), kNone) {
+  for (const Snapshot::Lane& entry : snapshot.lanes) lanes[entry.key] = entry;
+  for (u32 i = 0; i < snapshot.groups.size(); ++i) groups[snapshot.groups[i].key] = i;
+
+  std::unordered_map<u64, u32> last_blocker;  // By stream.
+  for (u32 i = 0; i < snapshot.jobs.size(); ++i) {
+    const Snapshot::Job& job = snapshot.jobs[i];
+    jobs[job.id] = i;
+    u32& last = last_blocker.try_emplace(job.stream, kNone).first->second;
+    blockers.push_back(last);
+    if (job.blocks != 0 && job.stream != 0) last = i;
+  }
+
+  std::unordered_map<u64, u64> uses;  // Of each tag.
+  for (u32 i = 0; i < snapshot.calls.size(); ++i) {
+    const Snapshot::Call& call = snapshot.calls[i];
+    const u64 number = mix(mix(call.lane, lane(call.lane).history), call.number);
+    names.push_back(mix(number, uses[number]++));
+    calls[names.back()] = i;
+    first_calls[call.job] = least(first_calls[call.job], i);
+    u32& first = first_on_lane.try_emplace(call.lane, i).first->second;
+    if (call.number < snapshot.calls[first].number) first = i;
+  }
+}
+
+Snapshot::Lane Scene::Index::lane(u64 key) const {
+  const auto found = lanes.find(key);
+  return found != lanes.end() ? found->second : Snapshot::Lane{};
+}
+
+Scene::Scene(std::vector<Snapshot> by_rank)
+    : snapshots_(std::move(by_rank)), indexes_(snapshots_.begin(), snapshots_.end()) {}
+
+Standing Scene::standing(CallAt call, u32 rank) const {
+  const Index& theirs = indexes_[rank];
+  if (const auto part = look_up<CallAt>(theirs.calls, rank, name_of(call))) {
+    return {Standing::kPending, *part};
+  }
+  const Snapshot::Call& known = (*this)[call];
+  const Snapshot::Lane lane = theirs.lane(known.lane);
+  if (!theirs.groups.contains(known.group)) return {};
+  if (lane.history != indexes_[call.rank].lane(known.lane).history) return {};
+  const bool is_ahead = known.tagged != 0 || known.number >= lane.calls;
+  return {is_ahead ? Standing::kNotStarted : Standing::kFinished};
+}
+
+std::optional<CallAt> Scene::first_call_of(JobAt job) const {
+  const JobAt owner = find_job(job.rank, (*this)[job].awaited).value_or(job);
+  const u32 first = indexes_[job.rank].first_calls[owner.index];
+  return first != kNone ? std::optional(CallAt{job.rank, first}) : std::nullopt;
+}
+
+std::optional<CallAt> Scene::first_on_lane(u32 rank, u64 lane) const {
+  return look_up<CallAt>(indexes_[rank].first_on_lane, rank, lane);
+}
+
+std::optional<JobAt> Scene::find_job(u32 rank, u64 id) const {
+  return rank < ranks() ? look_up<JobAt>(indexes_[rank].jobs, rank, id) : std::nullopt;
+}
+
+std::optional<JobAt> Scene::blocker_of(JobAt job) const {
+  const u32 blocker = indexes_[job.rank].blockers[job.index];
+  return blocker != kNone ? std::optional(JobAt{job.rank, blocker}) : std::nullopt;
+}
+
+const Snapshot::Group* Scene::find_group(u32 rank, u64 key) const {
+  const auto found = indexes_[rank].groups.find(key);
+  return found != indexes_[rank].groups.end() ? &snapshots_[rank].groups[found->second] : nullptr;
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,67 @@
+#include "host_api/monitor/snapshot.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace unjam::core {
+namespace {
+
+template <class T>
+void put(std::string& bytes, const std::vector<T>& values) {
+  static_assert(std::has_unique_object_representations_v<T>);
+  const u64 count = values.size();
+  bytes.append(reinterpret_cast<const char*>(&count), sizeof count);
+  if (count != 0) bytes.append(reinterpret_cast<const char*>(values.data()), count * sizeof(T));
+}
+
+template <class T>
+bool take(std::string_view& bytes, std::vector<T>& values) {
+  u64 count = 0;
+  if (bytes.size() < sizeof count) return false;
+  std::memcpy(&count, bytes.data(), sizeof count);
+  bytes.remove_prefix(sizeof count);
+  if (count > bytes.size() / sizeof(T)) return false;
+  values.resize(count);
+  if (count != 0) std::memcpy(values.data(), bytes.data(), count * sizeof(T));
+  bytes.remove_prefix(count * sizeof(T));
+  return true;
+}
+
+template <class Whole, class Visit>
+bool for_each_list(Whole& whole, Visit visit) {
+  return visit(whole.groups) && visit(whole.names) && visit(whole.lanes) && visit(whole.jobs) &&
+         visit(whole.calls) && visit(whole.sleepers) && visit(whole.awake);
+}
+
+bool is_sound(const Snapshot& snapshot) {
+  const auto group_fits = [&](const Snapshot::Group& group) {
+    return group.size <= kMaxRanks &&
+           u64{group.name_at} + group.name_bytes <= snapshot.names.size();
+  };
+  const auto call_fits = [&](const Snapshot::Call& call) {
+    return call.job < snapshot.jobs.size();
+  };
+  return std::ranges::all_of(snapshot.groups, group_fits) &&
+         std::ranges::all_of(snapshot.calls, call_fits);
+}
+
+}  // namespace
+
+std::string Snapshot::encode() const {
+  std::string bytes;
+  put(bytes, std::vector{host});
+  for_each_list(*this, [&](const auto& list) { return put(bytes, list), true; });
+  return bytes;
+}
+
+std::optional<Snapshot> Snapshot::decode(std::string_view bytes) {
+  Snapshot snapshot;
+  std::vector<Host> hosts;
+  const bool whole = take(bytes, hosts) && hosts.size() == 1 &&
+                     for_each_list(snapshot, [&](auto& list) { return take(bytes, list); });
+  if (!whole || !bytes.empty() || !is_sound(snapshot)) return {};
+  snapshot.host = hosts.front();
+  return snapshot;
+}
+
+}  // namespace unjam::core

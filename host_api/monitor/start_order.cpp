@@ -1,0 +1,65 @@
+#include "host_api/monitor/start_order.hpp"
+
+#include <algorithm>
+
+#include "host_api/monitor/graph.hpp"
+
+namespace unjam::core {
+namespace {
+
+// A path leads from a call X to a call Y if some rank has not got to X, and is at Y, which it
+// started first. To keep the graph small, the paths pass through a line of nodes for each rank: the
+// one at place j stands for all that the rank started before its job j.
+class OrderGraph {
+ public:
+  explicit OrderGraph(const Scene& scene) : scene_(scene), lines_(scene.ranks()) {
+    for (u32 rank = 0; rank < scene.ranks(); ++rank) add_line(rank);
+    for (u32 rank = 0; rank < scene.ranks(); ++rank) {
+      for (u32 i = 0; i < scene[rank].calls.size(); ++i) add_call({rank, i});
+    }
+  }
+
+  bool passes_through(u32 rank) const {
+    const std::vector<bool> tangled = graph_.tangled();
+    return std::ranges::any_of(lines_[rank], [&](u32 node) { return tangled[node]; });
+  }
+
+ private:
+  void add_line(u32 rank) {
+    std::vector<u32>& line = lines_[rank];
+    line.push_back(graph_.add_node());
+    for (std::size_t job = 0; job < scene_[rank].jobs.size(); ++job) {
+      line.push_back(graph_.add_node());
+      graph_.add_edge(line[job + 1], line[job]);
+    }
+  }
+
+  void add_call(CallAt call) {
+    const auto [entry, is_new] = nodes_.try_emplace(scene_.name_of(call));
+    if (is_new) entry->second = graph_.add_node();
+    const u32 node = entry->second;
+    const JobAt job = scene_.job_of(call);
+    const std::vector<u32>& line = lines_[call.rank];
+    if (scene_[job].reach != Reach::kNotYet) graph_.add_edge(line[job.index + 1], node);
+    if (scene_[job].reach != Reach::kReached) graph_.add_edge(node, line[job.index]);
+    for (u32 peer = 0; is_new && peer < scene_.ranks(); ++peer) {
+      if (contains(scene_[call].members, peer) &&
+          scene_.standing(call, peer).kind == Standing::kNotStarted) {
+        graph_.add_edge(node, lines_[peer].back());
+      }
+    }
+  }
+
+  const Scene& scene_;
+  std::vector<std::vector<u32>> lines_;
+  std::unordered_map<u64, u32> nodes_;  // By the call's name.
+  Graph graph_;
+};
+
+}  // namespace
+
+bool is_in_crossed_wait(const Scene& scene, u32 rank) {
+  return OrderGraph(scene).passes_through(rank);
+}
+
+}  // namespace unjam::core

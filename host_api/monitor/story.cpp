@@ -1,0 +1,198 @@
+#include "host_api/monitor/story.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <nlohmann/json.hpp>
+
+#include "host_api/wording.hpp"
+
+namespace unjam::core {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Of each rank's pending calls, in text.
+constexpr u32 kCallsShown = 20;
+
+struct GroupFacts {
+  std::vector<int> ranks;
+  std::string_view name;
+};
+
+GroupFacts group_of(const Scene& scene, CallAt call) {
+  const Snapshot::Group* group = scene.find_group(call.rank, scene[call].group);
+  if (group == nullptr) return {};
+  return {{group->ranks.begin(), group->ranks.begin() + group->size},
+          {scene[call.rank].names.data() + group->name_at, group->name_bytes}};
+}
+
+std::vector<int> list_of(u64 ranks) {
+  std::vector<int> list;
+  for (; ranks != 0; ranks = without_first(ranks))
+    list.push_back(static_cast<int>(first_of(ranks)));
+  return list;
+}
+
+double seconds_in(const Scene& scene, CallAt call) {
+  return scene[scene.job_of(call)].age_ms / 1e3;
+}
+
+int peer_of(const Scene& scene, CallAt call) {
+  return static_cast<int>(first_of(scene[call].members & ~only(call.rank)));
+}
+
+std::string spell(const Scene& scene, CallAt at) {
+  const Snapshot::Call& call = scene[at];
+  std::string text(name_of(call.collective));
+  if (call.tagged == 0) text += fmt::format(" #{}", call.number);
+  if (has_count(call.collective)) text += fmt::format(" of {} {}", call.count, name_of(call.type));
+  if (is_pairwise(call.collective)) {
+    const char* way = call.collective == Collective::kSend ? "to" : "from";
+    text += fmt::format(" {} rank {}", way, peer_of(scene, at));
+  }
+  if (call.tagged != 0) text += fmt::format(" with tag {}", call.number);
+  const GroupFacts group = group_of(scene, at);
+  return fmt::format("{} on {}", text, describe_group(group.ranks, group.name));
+}
+
+std::string spell(u64 ranks) {
+  return fmt::format("rank {}", fmt::join(list_of(ranks), ", rank "));
+}
+
+std::string spell(const Scene& scene, const Absence& absence) {
+  const std::string behind = absence.behind ? spell(scene, *absence.behind) : "another call";
+  switch (absence.reason) {
+    case Absence::kNotStarted:
+      return absence.behind ? "has not started it, and is blocked in " + behind
+                            : "has not started it";
+    case Absence::kQueued: return "has it queued behind " + behind;
+    case Absence::kNotReached:
+      return "has started it, but its GPU has not finished the earlier work on that stream";
+    case Absence::kNoProgress: return "has started it, but its device makes no progress";
+    default: return "does not answer, and may be stopped";
+  }
+}
+
+std::string spell(const Scene& scene, const Wait& wait) {
+  std::vector<std::string> causes;
+  for (const Absence& absence : wait.missing) {
+    causes.push_back(fmt::format("rank {}, which {}", absence.rank, spell(scene, absence)));
+  }
+  return fmt::format("in {}, {} wait{} for {}", spell(scene, wait.call), spell(wait.waiting),
+                     without_first(wait.waiting) == 0 ? "s" : "", fmt::join(causes, ", and for "));
+}
+
+Json json_of(const Scene& scene, CallAt at) {
+  const Snapshot::Call& call = scene[at];
+  const GroupFacts group = group_of(scene, at);
+  Json json{{"rank", at.rank},
+            {"kind", name_of(call.collective)},
+            {call.tagged != 0 ? "tag" : "number", call.number},
+            {"group", {{"name", group.name}, {"ranks", group.ranks}}},
+            {"seconds", seconds_in(scene, at)}};
+  if (has_count(call.collective))
+    json.update({{"count", call.count}, {"type", name_of(call.type)}});
+  if (is_pairwise(call.collective)) json["peer"] = peer_of(scene, at);
+  return json;
+}
+
+Json json_of(const Scene& scene, const Waits& waits) {
+  constexpr std::array kReasons{"not_started", "queued", "not_reached", "no_progress", "silent"};
+  Json list = Json::array();
+  for (const Wait& wait : waits.list) {
+    Json missing = Json::array();
+    for (const Absence& absence : wait.missing) {
+      missing.push_back({{"rank", absence.rank}, {"reason", kReasons.at(absence.reason)}});
+      if (absence.behind) missing.back()["behind"] = json_of(scene, *absence.behind);
+    }
+    list.push_back({{"call", json_of(scene, wait.call)},
+                    {"waiting", list_of(wait.waiting)},
+                    {"missing", std::move(missing)}});
+  }
+  return {{"cycle", waits.has_circle}, {"waits", std::move(list)}, {"omitted", waits.omitted}};
+}
+
+// A name need not be UTF-8.
+std::string dump(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+// Graphviz gives a meaning to backslashes and to HTML's entities.
+std::string dot_string(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char c : text) {
+    if (c == '"' || c == '\\') quoted += '\\';
+    quoted += c == '&' ? std::string("&amp;") : std::string(1, c);
+  }
+  return quoted + '"';
+}
+
+}  // namespace
+
+std::string waits_as_text(const Scene& scene, const Waits& waits, std::string_view separator) {
+  std::vector<std::string> sentences;
+  for (const Wait& wait : waits.list) sentences.push_back(spell(scene, wait));
+  if (waits.omitted != 0) {
+    sentences.push_back(fmt::format("they also wait in {} more of their calls", waits.omitted));
+  }
+  return fmt::format("{}", fmt::join(sentences, separator));
+}
+
+std::string report_as_json(const Scene& scene, const Waits& waits, std::string_view kind,
+                           std::string_view job, int reporter) {
+  Json json{{"unjam", kind}, {"job", job}, {"reporter", reporter}};
+  json.update(json_of(scene, waits));
+  return dump(json);
+}
+
+std::string status_as_text(const Scene& scene, const Waits& waits, std::string_view job) {
+  std::string text = fmt::format("job {}\n", job);
+  for (u32 rank = 0; rank < scene.ranks(); ++rank) {
+    const std::size_t calls = scene[rank].calls.size();
+    text += scene[rank].is_silent() ? fmt::format("  rank {} does not answer\n", rank)
+                                    : fmt::format("  rank {}: {} pending\n", rank, calls);
+    for (u32 i = 0; i < least<std::size_t>(calls, kCallsShown); ++i) {
+      const CallAt call{rank, i};
+      text += fmt::format("    {}, for {:.1f} s\n", spell(scene, call), seconds_in(scene, call));
+    }
+    if (calls > kCallsShown) text += fmt::format("    and {} more\n", calls - kCallsShown);
+  }
+  if (waits.list.empty()) return text + "  no rank waits for another\n";
+  return fmt::format("{}  {}\n", text, waits_as_text(scene, waits, "\n  "));
+}
+
+std::string status_as_json(const Scene& scene, const Waits& waits, std::string_view job) {
+  Json ranks = Json::array();
+  for (u32 rank = 0; rank < scene.ranks(); ++rank) {
+    Json pending = Json::array();
+    for (u32 i = 0; i < scene[rank].calls.size(); ++i) {
+      pending.push_back(json_of(scene, CallAt{rank, i}));
+    }
+    ranks.push_back(
+        {{"rank", rank}, {"answers", !scene[rank].is_silent()}, {"pending", std::move(pending)}});
+  }
+  Json json{{"job", job}, {"ranks", std::move(ranks)}};
+  json.update(json_of(scene, waits));
+  return dump(json);
+}
+
+std::string status_as_dot(const Scene& scene, const Waits& waits, std::string_view job) {
+  std::string text = fmt::format("digraph {} {{\n", dot_string(fmt::format("job {}", job)));
+  for (u32 rank = 0; rank < scene.ranks(); ++rank) {
+    text +=
+        fmt::format("  \"rank {}\"{};\n", rank, scene[rank].is_silent() ? " [style=dashed]" : "");
+  }
+  for (const Wait& wait : waits.list) {
+    const std::string label = dot_string(spell(scene, wait.call));
+    for (const int waiter : list_of(wait.waiting)) {
+      for (const Absence& absence : wait.missing) {
+        text +=
+            fmt::format("  \"rank {}\" -> \"rank {}\" [label={}];\n", waiter, absence.rank, label);
+      }
+    }
+  }
+  return text + "}\n";
+}
+
+}  // namespace unjam::core

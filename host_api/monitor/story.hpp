@@ -1,0 +1,19 @@
+#pragma once
+
+// Waits and pending calls as text, JSON and DOT. docs/hangs.md has the formats.
+
+#include "host_api/monitor/waits.hpp"
+
+namespace unjam::core {
+
+// A sentence for each wait, with `separator` between them.
+std::string waits_as_text(const Scene& scene, const Waits& waits, std::string_view separator);
+// One line. `kind` is "deadlock" or "stall".
+std::string report_as_json(const Scene& scene, const Waits& waits, std::string_view kind,
+                           std::string_view job, int reporter);
+
+std::string status_as_text(const Scene& scene, const Waits& waits, std::string_view job);
+std::string status_as_json(const Scene& scene, const Waits& waits, std::string_view job);
+std::string status_as_dot(const Scene& scene, const Waits& waits, std::string_view job);
+
+}  // namespace unjam::core

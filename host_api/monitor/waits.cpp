@@ -1,0 +1,114 @@
+#include "host_api/monitor/waits.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "host_api/monitor/graph.hpp"
+
+namespace unjam::core {
+namespace {
+
+std::optional<CallAt> sleeps_in(const Scene& scene, u32 rank) {
+  for (const Snapshot::Sleeper& sleeper : scene[rank].sleepers) {
+    if (const auto job = scene.find_job(rank, sleeper.job_id)) return scene.first_call_of(*job);
+  }
+  return {};
+}
+
+// The job at the head of its stream, which is the one to look at.
+JobAt head_before(const Scene& scene, JobAt job) {
+  while (const std::optional<JobAt> blocker = scene.blocker_of(job)) job = *blocker;
+  return job;
+}
+
+// Empty if the rank is doing its part.
+std::optional<Absence> absence_of(const Scene& before, const Scene& now, CallAt part) {
+  const u32 rank = part.rank;
+  const JobAt job = now.job_of(part);
+  if (now[job].reach != Reach::kReached) {
+    if (!now.blocker_of(job)) return {{rank, Absence::kNotReached}};
+    return {{rank, Absence::kQueued, now.first_call_of(head_before(now, job))}};
+  }
+  const std::optional<JobAt> earlier = before.find_job(rank, now[job].id);
+  const bool is_idle = earlier && before[*earlier].reach == Reach::kReached &&
+                       before[rank].host.heartbeat == now[rank].host.heartbeat &&
+                       before[rank].host.finished == now[rank].host.finished;
+  return is_idle ? std::optional(Absence{rank, Absence::kNoProgress}) : std::nullopt;
+}
+
+Wait wait_in(const Scene& before, const Scene& now, CallAt call) {
+  Wait wait{call, 0, {}};
+  for (u32 rank = 0; rank < now.ranks(); ++rank) {
+    if (!contains(now[call].members, rank)) continue;
+    const Standing standing = now.standing(call, rank);
+    if (now[rank].is_silent()) {
+      wait.missing.push_back({rank, Absence::kSilent});
+    } else if (standing.kind == Standing::kNotStarted) {
+      wait.missing.push_back({rank, Absence::kNotStarted, sleeps_in(now, rank)});
+    } else if (standing.kind == Standing::kPending) {
+      const std::optional<Absence> absence = absence_of(before, now, standing.call);
+      if (absence) wait.missing.push_back(*absence);
+      wait.waiting |= absence ? 0 : only(rank);
+    }
+  }
+  return wait;
+}
+
+// With `brief`, it leaves out waits that add no edge.
+Waits collect(const Scene& before, const Scene& now, std::span<const CallAt> calls, bool brief) {
+  Waits waits;
+  Graph graph;
+  while (graph.size() < now.ranks()) graph.add_node();
+  std::vector<u64> waiting_for(now.ranks());
+  std::unordered_set<u64> seen;
+  for (const CallAt call : calls) {
+    if (!seen.insert(now.name_of(call)).second) continue;
+    Wait wait = wait_in(before, now, call);
+    if (!brief) {
+      // A deadlock may be proven before its streams have got to it.
+      wait.waiting |= only(call.rank);
+      std::erase_if(wait.missing,
+                    [&](const Absence& absence) { return absence.rank == call.rank; });
+    }
+    if (wait.waiting == 0 || wait.missing.empty()) continue;
+    bool is_news = !brief;
+    for (const Absence& absence : wait.missing) {
+      u64& known = waiting_for[absence.rank];
+      for (u64 rest = wait.waiting & ~known; rest != 0; rest = without_first(rest)) {
+        graph.add_edge(first_of(rest), absence.rank);
+        is_news = true;
+      }
+      known |= wait.waiting;
+    }
+    if (is_news) waits.list.push_back(std::move(wait));
+    waits.omitted += is_news ? 0 : 1;
+  }
+  waits.has_circle = std::ranges::count(graph.tangled(), true) != 0;
+  return waits;
+}
+
+}  // namespace
+
+u64 Waits::waiting() const {
+  u64 ranks = 0;
+  for (const Wait& wait : list) ranks |= wait.waiting;
+  return ranks;
+}
+
+Waits waits_in(const Scene& before, const Scene& now) {
+  std::vector<CallAt> calls;
+  for (u32 rank = 0; rank < now.ranks(); ++rank) {
+    for (u32 i = 0; i < now[rank].calls.size(); ++i) {
+      if (now[now.job_of({rank, i})].reach == Reach::kReached) calls.push_back({rank, i});
+    }
+  }
+  std::ranges::stable_sort(calls, std::greater(),
+                           [&](CallAt call) { return now[now.job_of(call)].age_ms; });
+  return collect(before, now, calls, true);
+}
+
+Waits waits_in(const Scene& before, const Scene& now, std::span<const CallAt> calls) {
+  return collect(before, now, calls, false);
+}
+
+}  // namespace unjam::core

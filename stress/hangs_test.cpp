@@ -1,0 +1,249 @@
+// Programs that cannot finish, and ranks that are late: what the monitor says and does.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <fstream>
+#include <future>
+#include <nlohmann/json.hpp>
+#include <sstream>
+#include <thread>
+
+#include "tests/support/harness.hpp"
+#include "tests/support/processes.hpp"
+
+namespace unjam::test {
+namespace {
+
+SUITE_ON_CPU_AND_CUDA(Hangs);
+
+using nlohmann::json;
+using testing::HasSubstr;
+using testing::Not;
+
+// Longer than a proof takes.
+constexpr std::chrono::milliseconds kProofTime{1500};
+const Variables kEarlyReports = {{"UNJAM_STALL_REPORT_S", "0.3"}};
+
+// ThreadSanitizer has a thread of its own, which might for all the monitor knows start a call.
+#ifdef __SANITIZE_THREAD__
+constexpr bool kThreadsCanBeProven = false;
+#else
+constexpr bool kThreadsCanBeProven = true;
+#endif
+
+// Collects what all ranks write to standard error.
+class Printed {
+ public:
+  Printed() {
+    if (!child_role()) dup2(file_, STDERR_FILENO);
+  }
+  Printed(const Printed&) = delete;
+  Printed& operator=(const Printed&) = delete;
+  ~Printed() {
+    dup2(saved_, STDERR_FILENO);
+    if (testing::Test::HasFailure()) std::fputs(text().c_str(), stderr);
+    close(saved_), close(file_);
+  }
+
+  std::string text() const {
+    std::ostringstream all;
+    all << std::ifstream(fmt::format("/proc/self/fd/{}", file_)).rdbuf();
+    return all.str();
+  }
+
+  std::vector<json> reports() const {
+    std::vector<json> found;
+    std::istringstream lines(text());
+    for (std::string line; std::getline(lines, line);) {
+      if (line.starts_with('{')) found.push_back(json::parse(line));
+    }
+    return found;
+  }
+
+ private:
+  int saved_ = dup(STDERR_FILENO);
+  int file_ = memfd_create("printed", MFD_CLOEXEC);
+};
+
+Job processes(int ranks, const Variables& settings = {}) {
+  return {ranks, Launch::kProcesses, settings};
+}
+
+// Makes blocking calls on one stream, and returns how the first one's group stands afterwards.
+Status run_in_turn(Rank& rank, const std::vector<Trial>& trials) {
+  for (const Trial& trial : trials) {
+    if (!trial.group().run(trial.call(), rank.stream().handle()).ok()) break;
+  }
+  rank.stream().sync();
+  return trials.front().group().status();
+}
+
+Trial small_call(Rank& rank, const Group& group) { return {rank, group, {}}; }
+
+TEST_P(Hangs, BlockingCallsInOppositeOrdersAreADeadlockThatSparesBystanders) {
+  if (!on_cuda() && !kThreadsCanBeProven) GTEST_SKIP();
+  const Printed printed;
+  run_job(processes(3), [](Rank& rank) {
+    if (rank.index() != 2) {
+      const std::vector<Group> groups = {rank.make_group({0, 1}), rank.make_group({0, 1})};
+      groups[0].set_name("a \"quoted\"\nname \xff");
+      const Status status = run_in_turn(rank, {small_call(rank, groups[rank.index()]),
+                                               small_call(rank, groups[1 - rank.index()])});
+      EXPECT_FAILURE(status, Code::kTimeout,
+                     {"deadlock", "rank 0 waits for rank 1", "rank 1 waits for rank 0",
+                      R"(all_reduce #0 of 256 uint32 on group "a \"quoted\"\nname \xff" [0, 1])"});
+    }
+    expect_usable(rank, rank.world());
+  });
+  const std::vector<json> reports = printed.reports();
+  ASSERT_EQ(reports.size(), 1);
+  EXPECT_EQ(reports[0]["unjam"], "deadlock");
+  ASSERT_EQ(reports[0]["waits"].size(), 2);
+  EXPECT_EQ(reports[0]["waits"][0]["call"]["group"]["name"], "a \"quoted\"\nname \uFFFD");
+}
+
+TEST_P(Hangs, ACircleOfBlockingSendsIsOneAtAnySizePastTheBuffer) {
+  if (!on_cuda() && !kThreadsCanBeProven) GTEST_SKIP();
+  run_job(processes(3), [](Rank& rank) {
+    for (const std::size_t count : {kLargeCount, 2 * kMiB}) {
+      const Group ring = rank.make_group();
+      const Status status = run_in_turn(
+          rank, {Trial(rank, ring, {Collective::kSend, count, {}, {}, rank.next()}),
+                 Trial(rank, ring, {Collective::kReceive, count, {}, {}, rank.previous()})});
+      EXPECT_FAILURE(status, Code::kTimeout, {"deadlock", "send #0", "rank 2 waits for rank 0"});
+    }
+  });
+}
+
+TEST_P(Hangs, ThreadsThatWaitForEachOthersTagsAreOne) {
+  if (!kThreadsCanBeProven) GTEST_SKIP();
+  run_job({.ranks = 2}, [](Rank& rank) {
+    EXPECT_FAILURE(complete(rank.world(), barrier().with_tag(rank.index())), Code::kTimeout,
+                   {"deadlock", "rank 0 waits for rank 1", "rank 1 waits for rank 0",
+                    "is blocked in barrier with tag 1"});
+  });
+}
+
+TEST_P(Hangs, ACycleThatAnotherThreadMayRelieveIsOnlyReported) {
+  const Printed printed;
+  run_job(processes(2, kEarlyReports), [](Rank& rank) {
+    const auto tagged = [&](int tag) { return complete(rank.world(), barrier().with_tag(tag)); };
+    rank.meet();
+    if (rank.index() == 1) {
+      MUST(tagged(1));
+      return MUST(tagged(0));
+    }
+    std::future<Status> relief = std::async(std::launch::async, [&] {
+      std::this_thread::sleep_for(kProofTime);
+      return tagged(1);
+    });
+    MUST(tagged(0));
+    MUST(relief.get());
+  });
+  EXPECT_THAT(printed.text(), AllOf(HasSubstr("suspected cycle"), Not(HasSubstr("deadlock"))));
+  EXPECT_EQ(printed.reports().size(), 1);
+}
+
+TEST_P(Hangs, ALateRankIsReportedOnceAndStillGetsItsResult) {
+  const Printed printed;
+  run_job(processes(3, kEarlyReports), [](Rank& rank) {
+    const Trial trial = small_call(rank, rank.world());
+    rank.meet();
+    if (rank.index() == 1) std::this_thread::sleep_for(kProofTime);
+    MUST(run_in_turn(rank, {trial}));
+    trial.verify();
+  });
+  EXPECT_THAT(printed.text(),
+              HasSubstr("rank 0, rank 2 wait for rank 1, which has not started it"));
+  const std::vector<json> reports = printed.reports();
+  ASSERT_EQ(reports.size(), 1);
+  EXPECT_EQ(reports[0]["cycle"], false);
+  EXPECT_EQ(reports[0]["waits"][0]["missing"], R"([{"rank": 1, "reason": "not_started"}])"_json);
+}
+
+TEST_P(Hangs, ATimeoutNamesTheMissingRankAndWhomThatWaitsFor) {
+  run_job({.ranks = 3}, [](Rank& rank) {
+    const Buffer x = rank.buffer(4);
+    const Group pair = rank.make_group(rank.index() == 2 ? std::vector{2} : std::vector{0, 1});
+    std::optional<Work> work;
+    if (rank.index() == 1)
+      work = MUST(rank.world().start(receive(x.data(), 1, DataType::kInt32, 2)));
+    rank.meet();
+    if (rank.index() == 0) {
+      EXPECT_FAILURE(complete(pair, barrier().with_timeout(100ms)), Code::kTimeout,
+                     {"timed out", "in barrier #0 on group [0, 1], rank 0 waits for rank 1",
+                      "receive #0 of 1 int32 from rank 2", "rank 1 waits for rank 2"});
+      rank.world().abort();
+    }
+    if (work) EXPECT_FAILURE(work->wait(), Code::kAborted);
+  });
+}
+
+TEST_P(Hangs, AStoppedRankIsNamed) {
+  run_job(processes(2), [](Rank& rank) {
+    const auto peer = static_cast<pid_t>(rank.exchange(getpid())[1]);
+    if (rank.index() == 1) return;
+    kill(peer, SIGSTOP);
+    const Status status = complete(rank.world(), barrier().with_timeout(100ms));
+    kill(peer, SIGCONT);
+    EXPECT_FAILURE(status, Code::kTimeout, {"rank 1, which does not answer"});
+  });
+}
+
+TEST_P(Hangs, ARankWhoseGpuIsBusyIsNamed) {
+  if (!on_cuda()) GTEST_SKIP() << "the CPU has no streams";
+  const Printed printed;
+  run_job(processes(2, kEarlyReports), [](Rank& rank) {
+    const Trial trial = small_call(rank, rank.world());
+    rank.meet();
+    if (rank.index() == 1) rank.stream().delay(kProofTime);
+    MUST(run_in_turn(rank, {trial}));
+    trial.verify();
+  });
+  EXPECT_THAT(printed.text(), HasSubstr("rank 1, which has started it, but its GPU has not"));
+}
+
+std::string output_of(const std::string& arguments) {
+  const std::string line = fmt::format("'{}' status {}", UNJAM_COMMAND_PATH, arguments);
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> pipe(popen(line.c_str(), "r"), pclose);
+  std::string text;
+  for (int c = 0; (c = std::fgetc(pipe.get())) != EOF;) text += static_cast<char>(c);
+  return text;
+}
+
+TEST_P(Hangs, TheStatusCommandShowsALiveJob) {
+  const Printed printed;
+  run_job({.ranks = 2, .settings = kEarlyReports}, [&](Rank& rank) {
+    rank.world().set_name(R"(x"]; \N &lt;)");
+    std::vector<Work> works;
+    const auto start_all_tags = [&] {
+      for (int tag = 0; tag < 300; ++tag)
+        works.push_back(MUST(rank.world().start(barrier().with_tag(tag))));
+    };
+    if (rank.index() == 1) start_all_tags();
+    if (rank.index() == 0) {
+      ASSERT_TRUE(eventually([&] { return !printed.reports().empty(); }));
+      const std::string job = printed.reports()[0]["job"];
+      EXPECT_THAT(output_of(job), AllOf(HasSubstr("rank 1: 300 pending"), HasSubstr("and 280 more"),
+                                        HasSubstr("rank 1 waits for rank 0")));
+      const json jobs = json::parse(output_of("--json " + job));
+      EXPECT_EQ(jobs[0]["ranks"][1]["pending"][299]["tag"], 299);
+      EXPECT_EQ(jobs[0]["waits"][0]["call"]["group"]["name"], R"(x"]; \N &lt;)");
+      EXPECT_THAT(output_of("--dot " + job),
+                  HasSubstr(R"("rank 1" -> "rank 0" [label="barrier with tag 0 on group )"
+                            R"(\"x\\\"]; \\\\N &amp;lt;\" [0, 1]"];)"));
+      EXPECT_EQ(output_of("--json none"), "[]\n");
+      start_all_tags();
+    }
+    for (const Work& work : works) MUST(work.wait());
+  });
+  EXPECT_THAT(printed.text(), HasSubstr("no live job \"none\""));
+}
+
+}  // namespace
+}  // namespace unjam::test

@@ -1,0 +1,259 @@
+// What the monitor concludes from made-up snapshots.
+
+#include <gtest/gtest.h>
+
+#include <map>
+#include <set>
+
+#include "host_api/monitor/deadlock.hpp"
+#include "host_api/monitor/start_order.hpp"
+#include "host_api/monitor/waits.hpp"
+
+namespace unjam::core {
+namespace {
+
+// One rank's doings. Each lane is its own group, of all ranks.
+class Starter {
+ public:
+  Starter& starts(u64 lane, Reach reach = Reach::kReached) {
+    return add(lane, lanes_[lane].calls, false, reach);
+  }
+  Starter& starts_tag(u64 lane, u64 tag) { return add(lane, tag, true, Reach::kReached); }
+  // A blocking call, on stream 1 unless it says otherwise.
+  Starter& runs(u64 lane, u64 stream = 1) {
+    starts(lane, Reach::kUnknown).on_stream(stream);
+    made_.jobs.back().blocks = 1;
+    return *this;
+  }
+  Starter& waits_on_stream(u64 job_id) {
+    made_.jobs.push_back({made_.jobs.size() + 1, job_id, 1, 0, Reach::kUnknown, 1, 0, 0});
+    return *this;
+  }
+  Starter& has_finished(u64 lane, u64 history = 0) {
+    ++lanes_[lane].calls;
+    lanes_[lane].history += history;
+    return *this;
+  }
+
+  // These are about the last call.
+  Starter& in_the_same_job() {
+    made_.jobs.pop_back();
+    --made_.calls.back().job;
+    return *this;
+  }
+  Starter& on_stream(u64 stream) { return made_.jobs.back().stream = stream, *this; }
+  Starter& stalled() { return made_.jobs.back().reach = Reach::kReached, *this; }
+  Starter& as_a_sender() { return made_.calls.back().needs = 0, *this; }
+  Starter& with_a_callback() { return made_.jobs.back().has_callback = 1, *this; }
+  Starter& and_sleeps() {
+    made_.sleepers.push_back({7, made_.jobs.back().id});
+    made_.host.parked = 1;
+    return with_thread(7);
+  }
+
+  Starter& with_thread(u64 thread) { return made_.awake.push_back(thread), *this; }
+  Starter& with_graphs() { return has_graphs_ = true, *this; }
+
+  Snapshot snapshot(u32 rank, u32 ranks, u64 heartbeat) const {
+    Snapshot snapshot = made_;
+    snapshot.host.process = rank + 1;
+    snapshot.host.heartbeat = heartbeat;
+    for (u64 key = 1; key <= 4; ++key) snapshot.groups.push_back({key, 0, 0, 0, has_graphs_, {}});
+    for (const auto& [key, lane] : lanes_)
+      snapshot.lanes.push_back({key, lane.calls, lane.history});
+    for (Snapshot::Call& call : snapshot.calls) {
+      call.members = all_of(ranks);
+      call.needs &= all_of(ranks) & ~only(rank);
+    }
+    return Snapshot::decode(snapshot.encode()).value();
+  }
+
+ private:
+  Starter& add(u64 lane, u64 number, bool tagged, Reach reach) {
+    const auto job = static_cast<u32>(made_.jobs.size());
+    made_.calls.push_back({lane, lane, 0, ~u64{0}, number, 1, job, {}, {}, tagged});
+    made_.jobs.push_back({job + u64{1}, 0, 0, 0, reach, 0, 0, 0});
+    ++lanes_[lane].calls;
+    return *this;
+  }
+
+  std::map<u64, Snapshot::Lane> lanes_;
+  Snapshot made_;
+  bool has_graphs_ = false;
+};
+
+using Starters = std::vector<Starter>;
+using RankSet = std::set<u32>;
+
+Scene scene_of(const Starters& starters, u64 heartbeat = 0) {
+  std::vector<Snapshot> snapshots;
+  for (const Starter& starter : starters) {
+    snapshots.push_back(starter.snapshot(snapshots.size(), starters.size(), heartbeat));
+  }
+  return Scene(snapshots);
+}
+
+RankSet crossed(const Starters& starters) {
+  const Scene scene = scene_of(starters);
+  RankSet ranks;
+  for (u32 rank = 0; rank < scene.ranks(); ++rank) {
+    if (is_in_crossed_wait(scene, rank)) ranks.insert(rank);
+  }
+  return ranks;
+}
+
+RankSet deadlocked(const Starters& before, const Starters& now, u64 heartbeats = 1) {
+  RankSet ranks;
+  for (const Deadlock& deadlock : find_deadlocks(scene_of(before), scene_of(now, heartbeats))) {
+    for (const JobAt job : deadlock.jobs) ranks.insert(job.rank);
+  }
+  return ranks;
+}
+
+RankSet deadlocked(const Starters& starters) { return deadlocked(starters, starters); }
+
+const RankSet kNobody;
+const RankSet kBoth{0, 1};
+
+TEST(StartOrder, OppositeOrdersCross) {
+  EXPECT_EQ(crossed({Starter().starts(1), Starter().starts(2)}), kBoth);
+  EXPECT_EQ(crossed({Starter().starts_tag(1, 7), Starter().starts_tag(1, 8)}), kBoth);
+  EXPECT_EQ(crossed({Starter().starts(1), Starter().starts(2), Starter()}), kBoth);
+}
+
+TEST(StartOrder, ALatePeerDoesNot) {
+  EXPECT_EQ(crossed({Starter().starts(1).starts(2), Starter()}), kNobody);
+  EXPECT_EQ(crossed({Starter().starts(1).starts(2), Starter().starts(1)}), kNobody);
+  EXPECT_EQ(crossed({Starter().starts(1).starts(2), Starter().starts(2)}), kNobody);
+}
+
+TEST(StartOrder, NorDoStreamsThatArriveOutOfOrder) {
+  EXPECT_EQ(crossed({Starter().starts(1).starts(2, Reach::kNotYet),
+                     Starter().starts(1, Reach::kNotYet).starts(2)}),
+            kNobody);
+}
+
+TEST(StartOrder, StartedCallsCrossOnlyWhileTheDeviceLacksThem) {
+  const auto opposite = [](Reach second) {
+    return crossed({Starter().starts(1).starts(2, second), Starter().starts(2).starts(1, second)});
+  };
+  EXPECT_EQ(opposite(Reach::kReached), kNobody);
+  EXPECT_EQ(opposite(Reach::kNotYet), kBoth);
+  EXPECT_EQ(opposite(Reach::kUnknown), kBoth);
+}
+
+TEST(StartOrder, ABatchHasNoOrder) {
+  EXPECT_EQ(crossed({Starter().runs(1).runs(2).in_the_same_job(),
+                     Starter().runs(2).runs(1).in_the_same_job()}),
+            kNobody);
+}
+
+TEST(StartOrder, ACallThatAPeerHasFinishedIsNotTakenForMissing) {
+  EXPECT_EQ(crossed({Starter().starts(1), Starter().has_finished(1).starts(2)}), kNobody);
+  EXPECT_EQ(crossed({Starter().starts_tag(1, 7), Starter().has_finished(1, 77).starts(2)}),
+            kNobody);
+}
+
+TEST(StartOrder, ATagsSecondUseIsAnotherCall) {
+  EXPECT_EQ(crossed({Starter().starts_tag(1, 7).starts_tag(1, 7),
+                     Starter().starts_tag(1, 7).starts_tag(1, 8)}),
+            kBoth);
+}
+
+TEST(StartOrder, ASilentRankProvesNothing) {
+  EXPECT_FALSE(is_in_crossed_wait(Scene({Starter().starts(1).snapshot(0, 2, 0), {}}), 0));
+}
+
+TEST(Proofs, OppositeOrdersOnOneStream) {
+  EXPECT_EQ(deadlocked({Starter().runs(1).runs(2), Starter().runs(2).runs(1)}), kBoth);
+  EXPECT_EQ(deadlocked({Starter().runs(1).runs(2, 5), Starter().runs(2).runs(1)}), kNobody);
+  EXPECT_EQ(deadlocked({Starter().runs(1).runs(2), Starter().runs(1).runs(2)}), kNobody);
+}
+
+TEST(Proofs, ThroughAStreamsWait) {
+  const auto async_then = [](u64 first, u64 second) {
+    return Starter().starts(first).waits_on_stream(1).starts(second, Reach::kNotYet).on_stream(1);
+  };
+  EXPECT_EQ(deadlocked({async_then(1, 2), async_then(2, 1)}), kBoth);
+}
+
+TEST(Proofs, ThroughThreadsThatNothingCanRelieve) {
+  const Starter other = Starter().starts(2).and_sleeps();
+  EXPECT_EQ(deadlocked({Starter().starts(1).and_sleeps(), other}), kBoth);
+  EXPECT_EQ(deadlocked({Starter().starts(1), other}), kNobody);
+  EXPECT_EQ(deadlocked({Starter().starts(1).and_sleeps().with_thread(8), other}), kNobody);
+  EXPECT_EQ(deadlocked({Starter().starts(3).with_a_callback().starts(1).and_sleeps(),
+                        Starter().starts(3).starts(2).and_sleeps()}),
+            kNobody);
+}
+
+TEST(Proofs, LeaveOutBystandersAndFindEveryCircle) {
+  EXPECT_EQ(deadlocked({Starter().runs(1).runs(2), Starter().runs(2).runs(1), Starter().runs(1)}),
+            kBoth);
+  const Starters two = {Starter().runs(1).runs(2).runs(3, 5).runs(4, 5),
+                        Starter().runs(2).runs(1).runs(4, 5).runs(3, 5)};
+  EXPECT_EQ(find_deadlocks(scene_of(two), scene_of(two)).size(), 2);
+}
+
+TEST(Proofs, TakeOnlyWhatWasTrueTwice) {
+  const Starters now = {Starter().runs(1).runs(2), Starter().runs(2).runs(1)};
+  EXPECT_TRUE(find_deadlocks(Scene(), scene_of(now)).empty());
+  EXPECT_EQ(deadlocked({Starter().runs(1), now[1]}, now), kNobody);
+  const Starter asleep = Starter().starts(2).and_sleeps();
+  EXPECT_EQ(deadlocked({Starter().starts(1), asleep}, {Starter().starts(1).and_sleeps(), asleep}),
+            kNobody);
+}
+
+TEST(Proofs, CountOnASenderToFinishAloneUntilItIsSeenStuck) {
+  const Starter other = Starter().runs(2).runs(1);
+  EXPECT_EQ(deadlocked({Starter().runs(1).as_a_sender().runs(2), other}), kNobody);
+  const Starters stuck = {Starter().runs(1).as_a_sender().stalled().runs(2), other};
+  EXPECT_EQ(deadlocked(stuck), kBoth);
+  EXPECT_EQ(deadlocked(stuck, stuck, 0), kNobody);
+  // The peer is about to take an earlier message, which makes room.
+  EXPECT_EQ(deadlocked({Starter().has_finished(1).runs(1).as_a_sender().stalled().runs(2),
+                        Starter().runs(1).runs(2).runs(1)}),
+            kNobody);
+}
+
+TEST(Proofs, TrustNothingThatAGraphCouldChange) {
+  EXPECT_EQ(deadlocked({Starter().runs(1).runs(2), Starter().runs(2).runs(1).with_graphs()}),
+            kNobody);
+}
+
+TEST(Waits, NameEachRanksReason) {
+  const Starters starters = {Starter().starts(1),       Starter(),           Starter().runs(1),
+                             Starter().runs(2).runs(1), Starter().starts(1), Starter()};
+  std::vector<Snapshot> now;
+  for (u32 rank = 0; rank < 5; ++rank) now.push_back(starters[rank].snapshot(rank, 6, rank != 4));
+  now.emplace_back();
+  const Waits waits = waits_in(scene_of(starters), Scene(now));
+  ASSERT_EQ(waits.list.size(), 1);
+  EXPECT_EQ(waits.list[0].waiting, only(0));
+  std::vector<Absence::Reason> reasons;
+  for (const Absence& absence : waits.list[0].missing) reasons.push_back(absence.reason);
+  EXPECT_EQ(reasons, std::vector({Absence::kNotStarted, Absence::kNotReached, Absence::kQueued,
+                                  Absence::kNoProgress, Absence::kSilent}));
+  EXPECT_FALSE(waits.has_circle);
+}
+
+TEST(Waits, LeaveOutThoseThatAddNothing) {
+  const Waits waits = waits_in({}, scene_of({Starter().starts(1).starts(1), Starter().starts(2)}));
+  EXPECT_EQ(waits.list.size(), 2);
+  EXPECT_EQ(waits.omitted, 1);
+  EXPECT_TRUE(waits.has_circle);
+}
+
+TEST(Snapshots, ThatAreCutPaddedOrUnsoundAreRefused) {
+  Snapshot snapshot = Starter().starts(1).snapshot(0, 2, 0);
+  const std::string whole = snapshot.encode();
+  for (std::size_t size = 0; size < whole.size(); ++size) {
+    EXPECT_FALSE(Snapshot::decode(whole.substr(0, size))) << size;
+  }
+  EXPECT_FALSE(Snapshot::decode(whole + 'x'));
+  snapshot.jobs.clear();
+  EXPECT_FALSE(Snapshot::decode(snapshot.encode()));
+}
+
+}  // namespace
+}  // namespace unjam::core
