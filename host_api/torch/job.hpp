@@ -15,6 +15,8 @@ namespace unjam::pytorch {
 
 // One process group on each of the job's devices.
 struct Groups {
+  explicit Groups(Group on_cpu) : cpu(std::move(on_cpu)) {}
+
   Group cpu;
   std::optional<Group> cuda;
   int gpu = -1;

@@ -46,6 +46,10 @@ class StartedWork : public c10d::Work {
 
 // What must happen before a call on the CPU counts as complete. Its Work and callbacks share it.
 struct Ending {
+  explicit Ending(unjam::Work on_cpu, std::optional<unjam::Work> second = {},
+                  std::vector<std::weak_ptr<Ending>> before = {})
+      : work(std::move(on_cpu)), on_gpu(std::move(second)), earlier(std::move(before)) {}
+
   unjam::Work work;
   // A barrier has a second part on the GPU, and follows the copies of earlier calls.
   std::optional<unjam::Work> on_gpu;

@@ -164,7 +164,8 @@ def test_a_barrier_follows_collectives_but_not_receives(rank):
     assert_values(message, rank.size)
 
 
-@on_ranks
+# Each copy that waits takes up a hardware queue.
+@on_own_ranks(size=3, CUDA_DEVICE_MAX_CONNECTIONS="32")
 def test_a_barrier_follows_the_copies_that_deliver_results(rank):
     def transposed(columns):
         return rank.full((2, columns), 1).T
