@@ -13,6 +13,8 @@
 namespace unjam::core {
 namespace {
 
+constexpr u32 kAny = 1U << 30;
+
 struct Convention {
   const char* rank;
   const char* size;
@@ -62,17 +64,16 @@ std::optional<int> whole(const char* name, u32 lowest, u32 highest) {
 }
 
 // Every rank of a job derives the same id, and a new one each time it joins.
-UniqueId derive_id(const Convention& convention, const Settings& settings) {
+UniqueId derive_id(const Convention& convention, const std::optional<UniqueId>& given_id) {
   static std::atomic<u64> joins = 0;
-  std::string job = settings.id ? settings.id->to_string() : "";
+  std::string job = given_id ? given_id->to_string() : "";
   for (const char* name : convention.job) {
-    if (!settings.id && variable(name) != nullptr)
-      job += fmt::format("{}={};", name, variable(name));
+    if (!given_id && variable(name) != nullptr) job += fmt::format("{}={};", name, variable(name));
   }
   // Ranks of a launcher that names no job still share it as their parent.
   if (job.empty()) job = fmt::format("parent {}", getppid());
   const u64 earlier = joins.fetch_add(1, std::memory_order_relaxed);  // Only counts.
-  if (settings.id && earlier == 0) return *settings.id;
+  if (given_id && earlier == 0) return *given_id;
 
   std::array<u64, 2> hashes{mix(1, earlier), mix(2, earlier)};
   for (u64& hash : hashes) {
@@ -85,8 +86,9 @@ UniqueId derive_id(const Convention& convention, const Settings& settings) {
 
 }  // namespace
 
-Launch read_launch(const Settings& settings) {
-  constexpr u32 kAny = 1U << 30;
+int Launch::local_rank() const { return whole(local_rank_variable, 0, kAny).value_or(rank); }
+
+Launch read_launch(const std::optional<UniqueId>& given_id) {
   for (const Convention& convention : kConventions) {
     if (variable(convention.rank) == nullptr) continue;
     const std::optional<int> size = whole(convention.size, 1, kAny);
@@ -98,8 +100,7 @@ Launch read_launch(const Settings& settings) {
       fail(Code::kInvalidSetting, "{} shows a job on several hosts, but Unjam runs on one",
            convention.hosts != nullptr ? convention.hosts : convention.local_size);
     }
-    const int local_rank = whole(convention.local_rank, 0, kAny).value_or(rank);
-    return {derive_id(convention, settings), rank, *size, local_rank};
+    return {derive_id(convention, given_id), rank, *size, convention.local_rank};
   }
   fail(Code::kInvalidSetting,
        "none of RANK, OMPI_COMM_WORLD_RANK, PMI_RANK and SLURM_PROCID is set: start the program "

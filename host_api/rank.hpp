@@ -20,8 +20,7 @@ inline u32 slots_for(const Settings& settings) {
 
 // The services that every part of a context uses.
 struct Rank {
-  // Blocks until it is connected to all other ranks.
-  Rank(const UniqueId& id, int own_rank, int job_size, const Settings& chosen,
+  Rank(std::string job_name, int own_rank, int job_size, const Settings& chosen,
        std::unique_ptr<Device> own_device);
 
   const Origin origin;

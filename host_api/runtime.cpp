@@ -12,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // The exchanges and the group that come before any of the user's.
-enum : u64 { kCardsKey = 1, kReachKey, kHeapsKey, kUploadsKey };
+enum : u64 { kCardsKey = 1, kReachKey, kHeapsKey, kUploadsKey, kJoinedKey };
 
 // What each rank tells the others as it joins.
 struct Card {
@@ -39,9 +39,9 @@ Undrained& undrained() {
 
 }  // namespace
 
-Runtime::Runtime(const UniqueId& id, int own_rank, int size, const Settings& settings,
+Runtime::Runtime(std::string job, int own_rank, int size, const Settings& settings,
                  std::unique_ptr<Device> device)
-    : rank(id, own_rank, size, settings, std::move(device)),
+    : rank(std::move(job), own_rank, size, settings, std::move(device)),
       groups(rank),
       launcher(*rank.device, rank.daemon.view(),
                {[this] {
@@ -61,29 +61,26 @@ Runtime::Runtime(const UniqueId& id, int own_rank, int size, const Settings& set
       submitter(rank, groups, jobs, launcher),
       monitor_(rank, groups, jobs, launcher) {}
 
-std::shared_ptr<Runtime> Runtime::join(const UniqueId& id, int rank, int size,
+std::shared_ptr<Runtime> Runtime::open(std::string job, int rank, int size,
                                        const Settings& settings, std::optional<int> gpu) {
-  if (size < 1 || size > static_cast<int>(kMaxRanks)) {
-    fail(Code::kInvalidArgument, "the size is {}, but a job has 1 to {} ranks", size, kMaxRanks);
-  }
-  if (rank < 0 || rank >= size) {
-    fail(Code::kInvalidArgument, "the rank is {}, but must be from 0 to {}", rank, size - 1);
-  }
   // A forked child has neither the threads to join nor a right to the GPU's memory.
   const auto destroy = [](const Runtime* runtime) {
     if (!runtime->rank.origin.is_foreign()) delete runtime;
   };
-  std::shared_ptr<Runtime> runtime(
-      new Runtime(id, rank, size, settings, open_device(settings.device, gpu)), destroy);
-  try {
-    runtime->monitor_.start();
-    runtime->agree_with_peers();
-    runtime->launcher.start();
-  } catch (...) {
-    close(runtime);
-    throw;
-  }
-  return runtime;
+  return {new Runtime(std::move(job), rank, size, settings, open_device(settings.device, gpu)),
+          destroy};
+}
+
+void Runtime::join(std::vector<UnsharedFile> connections) {
+  rank.mesh.open(std::move(connections));
+  monitor_.start();
+  agree_with_peers();
+  launcher.start();
+}
+
+// Without it, a rank could fail in its last steps while its peers' joins succeed.
+void Runtime::confirm_join(std::span<const int> everyone) {
+  rank.exchange.gather(kJoinedKey, everyone, u8{}, "join");
 }
 
 void Runtime::agree_with_peers() {

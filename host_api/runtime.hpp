@@ -11,13 +11,17 @@ namespace unjam::core {
 
 class Runtime {
  public:
-  // Blocks until all ranks have joined. close() must come before the last reference goes.
-  static std::shared_ptr<Runtime> join(const UniqueId& id, int rank, int size,
+  // A rank that has yet to join. close() must come before the last reference goes.
+  static std::shared_ptr<Runtime> open(std::string job, int rank, int size,
                                        const Settings& settings, std::optional<int> gpu);
   static void close(const std::shared_ptr<Runtime>& runtime);
 
-  Runtime(const UniqueId& id, int own_rank, int size, const Settings& settings,
+  Runtime(std::string job, int own_rank, int size, const Settings& settings,
           std::unique_ptr<Device> device);
+
+  // The two ends of joining, with the first group made in between. Each waits for all ranks.
+  void join(std::vector<UnsharedFile> connections);
+  void confirm_join(std::span<const int> everyone);
 
   // Returns a group whose handle the caller must drop. `key` is the same on all members, and new.
   GroupState& make_group(u64 key, std::vector<int> members);

@@ -71,6 +71,14 @@ Nanoseconds parse_seconds(std::string_view name, std::string_view text) {
   return std::chrono::duration_cast<Nanoseconds>(std::chrono::duration<double>(seconds));
 }
 
+std::optional<UniqueId> parse_id(Source& source) {
+  const auto text = source.text("UNJAM_ID");
+  if (!text) return std::nullopt;
+  Result<UniqueId> id = UniqueId::parse(*text);
+  if (!id.ok()) refuse("UNJAM_ID", *text, "the text of a UniqueId");
+  return id.value();
+}
+
 }  // namespace
 
 u32 parse_whole(std::string_view name, std::string_view text, u32 lowest, u32 highest) {
@@ -79,6 +87,11 @@ u32 parse_whole(std::string_view name, std::string_view text, u32 lowest, u32 hi
     refuse(name, text, fmt::format("a whole number from {} to {}", lowest, highest));
   }
   return value;
+}
+
+std::optional<UniqueId> read_id(const Options& options) {
+  Source source(options);
+  return parse_id(source);
 }
 
 Settings read_settings(const Options& options) {
@@ -114,11 +127,7 @@ Settings read_settings(const Options& options) {
   if (const auto text = source.text("UNJAM_STALL_REPORT_S")) {
     settings.stall_report = parse_seconds("UNJAM_STALL_REPORT_S", *text);
   }
-  if (const auto text = source.text("UNJAM_ID")) {
-    Result<UniqueId> id = UniqueId::parse(*text);
-    if (!id.ok()) refuse("UNJAM_ID", *text, "the text of a UniqueId");
-    settings.id = id.value();
-  }
+  parse_id(source);
   source.refuse_unknown();
 
   if (settings.reproducible && settings.algorithm && relays(*settings.algorithm)) {

@@ -22,21 +22,25 @@ struct Settings {
   u32 max_pending = 32768;
   Nanoseconds timeout = std::chrono::seconds(600);
   Nanoseconds stall_report = std::chrono::seconds(10);
-  std::optional<UniqueId> id;
 };
 
 // From options.settings first, then the environment. Throws kInvalidSetting.
 Settings read_settings(const Options& options);
+// UNJAM_ID alone, since a rank needs it to tell its peers that another setting is malformed.
+std::optional<UniqueId> read_id(const Options& options);
 
 // This process's place in a job that a launcher started.
 struct Launch {
   UniqueId id;
   int rank;
   int size;
-  int local_rank;
+  const char* local_rank_variable;
+
+  // Throws kInvalidSetting, which by then can reach the peers.
+  int local_rank() const;
 };
 
-Launch read_launch(const Settings& settings);
+Launch read_launch(const std::optional<UniqueId>& given_id);
 
 // The whole number that the setting `name` spells as `text`.
 u32 parse_whole(std::string_view name, std::string_view text, u32 lowest, u32 highest);

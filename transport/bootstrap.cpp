@@ -1,136 +1,247 @@
-// How the ranks of a host find each other. Each listens under an abstract socket name made of the
-// job's name and its rank, calls the ranks below it, and is called by those above.
+#include "transport/bootstrap.hpp"
 
 #include <fmt/ranges.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <cstring>
 
 #include "base/fail.hpp"
-#include "transport/mesh.hpp"
+#include "transport/exchange.hpp"
+#include "transport/unix_socket.hpp"
 
 namespace unjam::core {
 namespace {
 
 // Changes whenever ranks of different builds could no longer work together.
-constexpr u32 kProtocol = 2;
+constexpr u32 kProtocol = 3;
 
-struct Hello {
-  u32 protocol;
-  int rank;
-  int size;
-};
+// How long a rank that has failed holds its own error back, for peers that have not come.
+constexpr std::chrono::seconds kPatienceAfterFailure{1};
 
-struct Address {
-  Address(const std::string& job, int rank) {
-    const std::string name = fmt::format("unjam-{}-{}-{}", geteuid(), job, rank);
-    socket.sun_family = AF_UNIX;
-    const std::size_t copied = name.copy(&socket.sun_path[1], sizeof socket.sun_path - 1);
-    length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + copied);
-  }
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&socket); }
+AbstractAddress address_of(const std::string& job, int rank) {
+  return AbstractAddress(fmt::format("unjam-{}-{}-{}", geteuid(), job, rank));
+}
 
-  sockaddr_un socket{};
-  socklen_t length;
-};
+std::string name_of(const UniqueId& id) {
+  u64 hash = 0;
+  for (const std::byte byte : id.bytes) hash = mix(hash, std::to_integer<u64>(byte));
+  return fmt::format("{:016x}", hash);
+}
 
-File open_socket() {
+UnsharedFile open_socket() {
   File file(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!file) fail_system("create a socket");
-  return file;
+  return UnsharedFile(std::move(file));
 }
 
-// Abstract names have no permissions, and ranks hand each other their memory.
-bool belongs_to_this_user(const File& connection) {
-  ucred peer{};
-  socklen_t length = sizeof peer;
-  return getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
-         peer.uid == geteuid();
+// The next datagram, if one has come. It is empty after the last.
+std::optional<std::string> receive(const UnsharedFile& connection) {
+  std::string datagram(2 * kMaxTextBytes, '\0');
+  for (;;) {
+    const ssize_t got = recv(connection.get(), datagram.data(), datagram.size(), 0);
+    // A peer that closed with our greeting unread resets the socket; its words are still to be had.
+    if (got < 0 && (errno == EINTR || errno == ECONNRESET)) continue;
+    if (got < 0 && errno == EAGAIN) return std::nullopt;
+    datagram.resize(most<ssize_t>(got, 0));
+    return datagram;
+  }
 }
 
-class Bootstrap {
- public:
-  Bootstrap(std::string job, int rank, int size)
-      : job_(std::move(job)), own_{kProtocol, rank, size}, listener_(open_socket()), peers_(size) {
-    const Address address(job_, rank);
-    if (bind(listener_.get(), address.get(), address.length) != 0) {
-      if (errno == EADDRINUSE) fail(Code::kInvalidArgument, "rank {} is joining twice", rank);
-      fail_system("name a socket");
-    }
-    if (listen(listener_.get(), SOMAXCONN) != 0) fail_system("listen for peers");
-  }
-
-  std::vector<File> run(Nanoseconds timeout) {
-    const auto deadline = deadline_in(timeout);
-    for (auto nap = std::chrono::milliseconds(1);; nap = least(2 * nap, decltype(nap)(20))) {
-      std::vector<std::string> missing;
-      answer();
-      for (int peer = 0; peer < own_.size; ++peer) {
-        if (peer < own_.rank && !peers_[peer]) call(peer);
-        if (peer != own_.rank && !peers_[peer]) missing.push_back(fmt::format("rank {}", peer));
-      }
-      if (missing.empty()) return std::move(peers_);
-      if (Clock::now() >= deadline) {
-        fail(Code::kTimeout, "rank {} timed out after {:g} s waiting for {} to join on this host",
-             own_.rank, to_seconds(timeout), fmt::join(missing, ", "));
-      }
-      pollfd watched{listener_.get(), POLLIN, 0};
-      ::poll(&watched, 1, static_cast<int>(nap.count()));
-    }
-  }
-
- private:
-  void call(int peer) {
-    File connection = open_socket();
-    const Address address(job_, peer);
-    if (connect(connection.get(), address.get(), address.length) != 0) return;
-    if (!belongs_to_this_user(connection)) return;
-    if (::send(connection.get(), &own_, sizeof own_, MSG_NOSIGNAL) != sizeof own_) return;
-    peers_[peer] = std::move(connection);
-  }
-
-  void answer() {
-    for (;;) {
-      File connection(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-      if (!connection && (errno == EMFILE || errno == ENFILE)) fail_system("accept a peer");
-      if (!connection) break;
-      if (belongs_to_this_user(connection)) callers_.push_back(std::move(connection));
-    }
-    std::erase_if(callers_, [&](File& connection) {
-      Hello hello{};
-      const ssize_t got = recv(connection.get(), &hello, sizeof hello, 0);
-      if (got < 0 && (errno == EAGAIN || errno == EINTR)) return false;
-      if (got == sizeof hello) admit(hello, std::move(connection));
-      return true;
-    });
-  }
-
-  void admit(const Hello& hello, File connection) {
-    if (hello.protocol != kProtocol) {
-      fail(Code::kInvalidSetting, "rank {} and rank {} use different releases of Unjam", own_.rank,
-           hello.rank);
-    }
-    if (hello.size != own_.size || hello.rank <= own_.rank || hello.rank >= own_.size) {
-      fail(Code::kInvalidArgument, "rank {} joins with size {}, but rank {} with size {}",
-           own_.rank, own_.size, hello.rank, hello.size);
-    }
-    if (peers_[hello.rank]) fail(Code::kInvalidArgument, "rank {} is joining twice", hello.rank);
-    peers_[hello.rank] = std::move(connection);
-  }
-
-  std::string job_;
-  Hello own_;
-  File listener_;
-  std::vector<File> callers_;  // Connected, but yet to say who they are.
-  std::vector<File> peers_;
-};
+bool has_hung_up(const UnsharedFile& connection) {
+  pollfd watched{connection.get(), POLLRDHUP, 0};
+  return ::poll(&watched, 1, 0) > 0;
+}
 
 }  // namespace
 
-std::vector<File> connect_ranks(const std::string& job, int rank, int size, Nanoseconds timeout) {
-  return Bootstrap(job, rank, size).run(timeout);
+Bootstrap::Bootstrap(const UniqueId& id, int rank, int size)
+    : job_(name_of(id)), own_{kProtocol, rank, size} {
+  if (size < 1 || size > static_cast<int>(kMaxRanks)) {
+    fail(Code::kInvalidArgument, "the size is {}, but a job has 1 to {} ranks", size, kMaxRanks);
+  }
+  if (rank < 0 || rank >= size) {
+    fail(Code::kInvalidArgument, "the rank is {}, but must be from 0 to {}", rank, size - 1);
+  }
+  peers_.resize(size);
+  unaware_ = all_of(size) & ~only(rank);
+  listener_ = open_socket();
+  const AbstractAddress address = address_of(job_, rank);
+  if (bind(listener_.get(), address.get(), address.length) != 0) {
+    if (errno == EADDRINUSE) fail(Code::kInvalidArgument, "rank {} is joining twice", rank);
+    fail_system("name a socket");
+  }
+  if (listen(listener_.get(), SOMAXCONN) != 0) fail_system("listen for peers");
+}
+
+std::vector<UnsharedFile> Bootstrap::connect(Nanoseconds timeout) {
+  for (const auto deadline = deadline_in(timeout);; nap()) {
+    // Calls come first: if a failing peer's words are too late to be read here, it finds the call.
+    for (int peer = 0; peer < own_.rank; ++peer) {
+      if (!peers_[peer]) greet(peer);
+    }
+    admit_callers();
+    std::vector<std::string> missing;
+    for (int peer = 0; peer < own_.size; ++peer) {
+      if (peers_[peer]) check_peer(peer);
+      if (peer != own_.rank && !peers_[peer]) missing.push_back(fmt::format("rank {}", peer));
+    }
+    if (missing.empty()) break;
+    if (Clock::now() >= deadline) {
+      fail(Code::kTimeout, "rank {} timed out after {:g} s waiting for {} to join on this host",
+           own_.rank, to_seconds(timeout), fmt::join(missing, ", "));
+    }
+  }
+  listener_ = {};  // The name is free before any peer can finish, and join again under it.
+  callers_.clear();
+  return std::move(peers_);
+}
+
+void Bootstrap::give_up(const Status& cause) {
+  if (!listener_) return;
+  Message words = last_words(own_.rank, cause);
+  for (int peer = 0; peer < own_.size; ++peer) {
+    if (peers_[peer] && try_send(peers_[peer].get(), words)) note_aware(peer);
+  }
+  peers_.clear();
+  // Only the first to know calls around: an echo could reach a peer's next attempt to join.
+  if (has_heard_) unaware_ = 0;
+  const bool has_waited = cause.code() == Code::kTimeout;
+  const auto deadline = deadline_in(has_waited ? Nanoseconds(0) : kPatienceAfterFailure);
+  for (nap_ = std::chrono::milliseconds(1);; nap()) {
+    tell_callers(words);
+    for (u64 rest = unaware_; rest != 0; rest = without_first(rest)) {
+      tell(static_cast<int>(first_of(rest)), words);
+    }
+    if (unaware_ == 0 || Clock::now() >= deadline) break;
+  }
+  // Refuses further calls, so that none is cut off without a word.
+  shutdown(listener_.get(), SHUT_RD);
+  tell_callers(words);
+  listener_ = {};
+}
+
+// Empty if the peer is not listening.
+UnsharedFile Bootstrap::call(int peer) const {
+  UnsharedFile connection = open_socket();
+  const AbstractAddress address = address_of(job_, peer);
+  if (::connect(connection.get(), address.get(), address.length) != 0) return {};
+  if (!belongs_to_this_user(connection.get())) return {};
+  return connection;
+}
+
+void Bootstrap::greet(int peer) {
+  UnsharedFile connection = call(peer);
+  if (!connection) return;
+  // If this fails the peer has hung up, and check_peer finds out why.
+  if (::send(connection.get(), &own_, sizeof own_, MSG_NOSIGNAL) < 0 && !has_hung_up(connection)) {
+    return;
+  }
+  peers_[peer] = std::move(connection);
+}
+
+void Bootstrap::accept_callers() {
+  for (;;) {
+    File connection(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (!connection && (errno == EMFILE || errno == ENFILE)) fail_system("accept a peer");
+    if (!connection) return;
+    if (belongs_to_this_user(connection.get())) callers_.emplace_back(std::move(connection));
+  }
+}
+
+void Bootstrap::admit_callers() {
+  accept_callers();
+  for (UnsharedFile& connection : callers_) {
+    const std::optional<std::string> datagram = receive(connection);
+    if (!datagram) continue;
+    check_for_last_words(*datagram);
+    if (const std::optional<Hello> hello = hello_in(*datagram)) admit(*hello, connection);
+    connection = {};
+  }
+  std::erase_if(callers_, [](const UnsharedFile& connection) { return !connection; });
+}
+
+// A caller that is refused keeps its connection, on which give_up tells it why.
+void Bootstrap::admit(const Hello& hello, UnsharedFile& connection) {
+  try {
+    check_hello(hello);
+  } catch (const Error&) {
+    note_aware(hello.rank);
+    throw;
+  }
+  peers_[hello.rank] = std::move(connection);
+}
+
+void Bootstrap::check_hello(const Hello& hello) const {
+  if (hello.protocol != kProtocol) {
+    fail(Code::kInvalidSetting, "rank {} and rank {} use different releases of Unjam", own_.rank,
+         hello.rank);
+  }
+  if (hello.size != own_.size || hello.rank <= own_.rank || hello.rank >= own_.size) {
+    fail(Code::kInvalidArgument, "rank {} joins with size {}, but rank {} with size {}", own_.rank,
+         own_.size, hello.rank, hello.size);
+  }
+  if (peers_[hello.rank]) fail(Code::kInvalidArgument, "rank {} is joining twice", hello.rank);
+}
+
+std::optional<Bootstrap::Hello> Bootstrap::hello_in(std::string_view datagram) {
+  if (datagram.size() != sizeof(Hello)) return std::nullopt;
+  Hello hello{};
+  std::memcpy(&hello, datagram.data(), sizeof hello);
+  return hello;
+}
+
+// A peer that has all its connections may have sent more, which the mesh must find unread.
+void Bootstrap::check_peer(int peer) {
+  if (!has_hung_up(peers_[peer])) return;
+  note_aware(peer);
+  for (std::string datagram; !(datagram = receive(peers_[peer]).value_or("")).empty();) {
+    check_for_last_words(datagram);
+  }
+  fail(Code::kPeerLost, "rank {} left before it could join", peer);
+}
+
+void Bootstrap::check_for_last_words(std::string_view datagram) {
+  const std::optional<Message> message = decode(datagram);
+  if (!message || !are_last_words(*message)) return;
+  has_heard_ = true;
+  throw Error(message->code, message->text);
+}
+
+void Bootstrap::tell_callers(Message& words) {
+  try {
+    accept_callers();
+  } catch (const Error&) {
+    // Out of descriptors. Those that are closed below serve the next round.
+  }
+  for (const UnsharedFile& connection : callers_) {
+    if (!connection) continue;
+    try_send(connection.get(), words);
+    const std::string datagram = receive(connection).value_or("");
+    if (const std::optional<Hello> hello = hello_in(datagram)) note_aware(hello->rank);
+    if (const std::optional<Message> own = decode(datagram))
+      note_aware(static_cast<int>(own->offset));
+  }
+  callers_.clear();
+}
+
+void Bootstrap::tell(int peer, Message& words) {
+  try {
+    const UnsharedFile connection = call(peer);
+    if (connection && try_send(connection.get(), words)) note_aware(peer);
+  } catch (const Error&) {
+    // Out of descriptors, which must not hide the cause.
+  }
+}
+
+void Bootstrap::note_aware(int peer) {
+  if (peer >= 0 && peer < own_.size) unaware_ &= ~only(peer);
+}
+
+void Bootstrap::nap() {
+  pollfd watched{listener_.get(), POLLIN, 0};
+  ::poll(&watched, 1, static_cast<int>(nap_.count()));
+  nap_ = least(2 * nap_, std::chrono::milliseconds(20));
 }
 
 }  // namespace unjam::core

@@ -2,9 +2,32 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 
 namespace unjam::core {
+namespace {
+
+constexpr u64 kLastWordsKey = 0;
+
+}  // namespace
+
+Message last_words(int rank, const Status& cause) {
+  // A sentence that says which rank it is about, such as a peer's last words, goes on as it is.
+  const std::string& text = cause.message();
+  return {.topic = Topic::kShare,
+          .code = cause.code(),
+          .key = kLastWordsKey,
+          .offset = static_cast<u64>(rank),
+          .text = text.starts_with("rank ")
+                      ? text
+                      : fmt::format("rank {} failed to join: {}", rank, text)};
+}
+
+bool are_last_words(const Message& message) {
+  return message.topic == Topic::kShare && message.key == kLastWordsKey;
+}
 
 std::vector<std::string> Exchange::gather_bytes(u64 key, std::span<const int> members,
                                                 const std::string& own, std::string_view purpose,
@@ -16,6 +39,9 @@ std::vector<std::string> Exchange::gather_bytes(u64 key, std::span<const int> me
   parts_[key][rank_] = message;
   const auto deadline = deadline_in(timeout_);
   for (bool late = false;; late = changed_.wait_until(lock, deadline) == std::cv_status::timeout) {
+    for (const auto& [peer, words] : parts_[kLastWordsKey]) {
+      if (std::ranges::count(members, peer) != 0) throw Error(words.code, words.text);
+    }
     std::vector<std::string> texts;
     std::vector<std::string> missing;
     const std::map<int, Message>& parts = parts_[key];

@@ -12,6 +12,11 @@
 
 namespace unjam::core {
 
+// What a rank that cannot join sends its peers before it hangs up. It fails their exchanges with
+// that rank, with a sentence that names the rank at fault and the cause. `offset` is the sender.
+Message last_words(int rank, const Status& cause);
+bool are_last_words(const Message& message);
+
 class Exchange {
  public:
   Exchange(Mesh& mesh, int rank, Nanoseconds timeout)

@@ -38,7 +38,9 @@ struct Datagram {
   msghdr header{};
 };
 
-// Returns false if the socket is full for now. A broken one shows when it is read.
+}  // namespace
+
+// A broken socket shows when it is read.
 bool try_send(int socket, Message& message) {
   Envelope envelope{message.topic, message.code, message.key, message.offset, message.bytes};
   Datagram datagram(envelope, message.text.data(), least(message.text.size(), kMaxTextBytes));
@@ -55,14 +57,21 @@ bool try_send(int socket, Message& message) {
   return errno == EPIPE || errno == ECONNRESET || errno == ENOTCONN;
 }
 
-}  // namespace
+std::optional<Message> decode(std::string_view datagram) {
+  Envelope envelope{};
+  if (datagram.size() < sizeof envelope) return std::nullopt;
+  std::memcpy(&envelope, datagram.data(), sizeof envelope);
+  Message message{envelope.topic, envelope.code, envelope.key, envelope.offset, envelope.bytes};
+  message.text = datagram.substr(sizeof envelope);
+  return message;
+}
 
-Mesh::Mesh(std::vector<File> sockets)
-    : connections_(sockets.size()), wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+Mesh::Mesh(int size) : connections_(size), wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!wake_) fail_system("create an event descriptor");
-  for (std::size_t i = 0; i < sockets.size(); ++i) {
-    connections_[i].socket = UnsharedFile(std::move(sockets[i]));
-  }
+}
+
+void Mesh::open(std::vector<UnsharedFile> sockets) {
+  for (std::size_t i = 0; i < sockets.size(); ++i) connections_[i].socket = std::move(sockets[i]);
 }
 
 void Mesh::send(int peer, Message message) {

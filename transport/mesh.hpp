@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -45,14 +46,18 @@ struct Message {
   std::shared_ptr<File> file = {};
 };
 
-// Connects to every other rank that uses this job name; entry `rank` of the result is empty.
-std::vector<File> connect_ranks(const std::string& job, int rank, int size, Nanoseconds timeout);
+// For connections that no mesh has yet. A send returns false if the socket is full for now.
+bool try_send(int socket, Message& message);
+std::optional<Message> decode(std::string_view datagram);
 
 class Mesh {
  public:
   using Handler = std::function<void(int peer, Message message)>;
 
-  explicit Mesh(std::vector<File> sockets);
+  explicit Mesh(int size);
+
+  // Takes a connection for each rank, before any other thread uses the mesh.
+  void open(std::vector<UnsharedFile> sockets);
 
   // From any thread. Never blocks: what the socket cannot take yet waits for poll(). Messages to
   // one peer arrive in order; those to a peer that has gone are dropped.

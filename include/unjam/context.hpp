@@ -68,7 +68,8 @@ using Allocation = std::shared_ptr<void>;
 /// child's copies of them, whose end does not disturb the parent.
 class UNJAM_API Context {
  public:
-  /// Joins as `rank` of `size` ranks on this host. Blocks until all have, or UNJAM_TIMEOUT_S.
+  /// Joins as `rank` of `size` ranks on this host. Blocks until all have, or UNJAM_TIMEOUT_S. If
+  /// one fails, so do those that are joining, with its rank and its cause.
   static Result<Context> join(const UniqueId& id, int rank, int size, const Options& options = {});
 
   /// The same, with the id, rank and size from the variables of torchrun, mpirun or srun.

@@ -2,11 +2,15 @@
 
 #include <arpa/inet.h>
 #include <netinet/in.h>
+#include <poll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <string>
 #include <thread>
 #include <utility>
@@ -18,7 +22,8 @@ namespace unjam::test {
 namespace {
 
 SUITE_ON_CPU_AND_CUDA(Joining);
-SUITE_ON_CPU(Launchers);  // Reading their variables is the same on both back ends.
+SUITE_ON_CPU(Launchers);   // Reading their variables is the same on both back ends.
+SUITE_ON_CPU(CpuJoining);  // What forks, or limits the CPU's shared memory.
 
 using std::to_string;
 
@@ -230,6 +235,103 @@ TEST_P(Joining, ARankThatNeverComesIsATimeout) {
     run_job({.ranks = 2, .joined = false}, [absent](Rank& rank) {
       if (rank.index() == absent) return;
       EXPECT_FAILURE(join_with(rank, {{"UNJAM_TIMEOUT_S", "0.1"}}), Code::kTimeout);
+    });
+  }
+}
+
+TEST_P(Joining, ARankThatNeverComesIsNamedEvenToThoseWhoWouldWaitLonger) {
+  run_job({.ranks = 3, .joined = false}, [](Rank& rank) {
+    if (rank.index() == 1) return;
+    const char* timeout = rank.index() == 0 ? "600" : "0.2";
+    if (rank.index() == 2) std::this_thread::sleep_for(scaled(kPause));
+    EXPECT_FAILURE(join_with(rank, {{"UNJAM_TIMEOUT_S", timeout}}), Code::kTimeout, {"rank 1"});
+  });
+}
+
+TEST_P(Joining, AMalformedSettingReachesPeersThatComeEarlierOrLater) {
+  for (const int culprit : {0, 1, 2}) {
+    for (const int late : {culprit, (culprit + 1) % 3}) {
+      run_job({.ranks = 3, .joined = false}, [=](Rank& rank) {
+        if (rank.index() == late) std::this_thread::sleep_for(kPause);
+        const bool fails = rank.index() == culprit;
+        const auto joined = join_with(rank, {{"UNJAM_ALGO", fails ? "rings" : "auto"}});
+        const std::string who = fails ? "" : "rank " + to_string(culprit) + " failed to join: ";
+        EXPECT_FAILURE(joined, Code::kInvalidSetting);
+        EXPECT_TRUE(joined.status().message().starts_with(who + "UNJAM_ALGO is \"rings\""))
+            << joined.status().message();
+      });
+    }
+  }
+}
+
+TEST_P(Joining, AGpuThatIsNotThereReachesThePeers) {
+  run_job({.ranks = 3, .joined = false}, [](Rank& rank) {
+    const bool fails = rank.index() == 1;
+    const Options options = fails ? Options{DeviceKind::kCuda, 1000} : rank.options();
+    EXPECT_FAILURE(Context::join(rank.id(), rank.index(), 3, options), Code::kInvalidArgument,
+                   {fails ? "" : "rank 1 failed to join", "GPU"});
+  });
+}
+
+TEST_P(Joining, RanksThatDifferInTheSizeAllFail) {
+  run_job({.ranks = 3, .joined = false}, [](Rank& rank) {
+    const int size = rank.index() == 2 ? 4 : 3;
+    EXPECT_FAILURE(Context::join(rank.id(), rank.index(), size, rank.options()),
+                   Code::kInvalidArgument, {"with size 3", "with size 4"});
+  });
+}
+
+TEST_P(CpuJoining, NoMemoryOnOneRankReachesThePeers) {
+  run_job({.ranks = 3, .launch = Launch::kProcesses, .joined = false}, [](Rank& rank) {
+    const bool fails = rank.index() == 1;
+    rlimit usual{};
+    ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    const rlimit tight{fails ? kMiB : usual.rlim_cur, usual.rlim_max};
+    ASSERT_NE(std::signal(SIGXFSZ, SIG_IGN), SIG_ERR);
+    ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &tight), 0);
+    const auto joined = join_with(rank, {});
+    ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &usual), 0);
+    EXPECT_FAILURE(joined, Code::kOutOfMemory,
+                   {fails ? "" : "rank 1 failed to join", "shared memory"});
+  });
+}
+
+// Rank 2 never comes, so the others are still connecting. The child outlives rank 0's join.
+TEST_P(CpuJoining, ARankThatIsKilledIsNamedThoughItsChildLives) {
+  const Job job{.launch = Launch::kProcesses, .joined = false, .dying_rank = 1};
+  run_job(job, [](Rank& rank) {
+    const auto join = [&] { return Context::join(rank.id(), rank.index(), 3, rank.options()); };
+    const auto first = static_cast<pid_t>(rank.exchange(getpid()).front());
+    auto joining = std::async(std::launch::async, join);
+    if (rank.index() == 0) {
+      // It waits only briefly to tell rank 2.
+      EXPECT_EQ(joining.wait_for(scaled(3s)), std::future_status::ready);
+      EXPECT_FAILURE(joining.get(), Code::kPeerLost, {"rank 1"});
+      return;
+    }
+    std::this_thread::sleep_for(scaled(300ms));
+    if (fork() == 0) {
+      while (kill(first, 0) == 0) poll(nullptr, 0, 10);
+      _exit(0);
+    }
+    std::raise(SIGKILL);
+  });
+}
+
+TEST_P(Launchers, AMalformedVariableOnOneRankReachesTheOther) {
+  for (const char* name : {"UNJAM_ALGO", "LOCAL_RANK"}) {
+    const std::string port = free_port();
+    const Job job{.launch = Launch::kProcesses,
+                  .environment =
+                      [&](int rank) {
+                        Variables variables = torchrun_variables(rank, 2, port);
+                        if (rank == 1) variables[name] = "nonsense";
+                        return variables;
+                      },
+                  .joined = false};
+    run_job(job, [name](Rank& rank) {
+      EXPECT_FAILURE(Context::join_from_environment({.device = DeviceKind::kCpu}),
+                     Code::kInvalidSetting, {rank.index() == 0 ? "rank 1" : "", name});
     });
   }
 }
