@@ -21,6 +21,9 @@ inline constexpr unsigned kConfigMagic = 0xcafebeef;
 inline constexpr int kUnset = std::numeric_limits<int>::min();
 /// The color of a rank that joins no child of a split.
 inline constexpr int kNoColor = -1;
+/// The flags of a shrink.
+inline constexpr int kShrinkDefault = 0;
+inline constexpr int kShrinkAbort = 1;
 
 enum class Answer : int {
   kSuccess,
@@ -104,6 +107,8 @@ UNJAM_API Answer ncclCommInitRankScalable(Comm* comm, int size, int rank, int id
                                           const Id* ids, const Config* config);
 UNJAM_API Answer ncclCommInitAll(Comm* comms, int size, const int* gpus);
 UNJAM_API Answer ncclCommSplit(Comm comm, int color, int key, Comm* child, const Config* config);
+UNJAM_API Answer ncclCommShrink(Comm comm, const int* excluded, int excluded_count, Comm* child,
+                                const Config* config, int flags);
 UNJAM_API Answer ncclCommFinalize(Comm comm);
 UNJAM_API Answer ncclCommDestroy(Comm comm);
 UNJAM_API Answer ncclCommAbort(Comm comm);

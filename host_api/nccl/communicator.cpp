@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <thread>
+#include <vector>
 
 #include "host_api/nccl/log.hpp"
 
@@ -17,6 +18,28 @@ void log_start(const Member& member) {
   log(Level::kInfo,
       fmt::format("Unjam: rank {} of {} is ready on {}", member.group.rank(), member.group.size(),
                   gpu < 0 ? "the CPU" : fmt::format("GPU {}", gpu)));
+}
+
+bool has_calls(const Group& group) {
+  const Group::Pending pending = group.pending();
+  return pending.plain + pending.captured != 0;
+}
+
+// Takes ranks of the group, and returns ranks of its context.
+std::vector<int> survivors_of(const Group& group, std::span<const int> excluded) {
+  std::vector<int> survivors(group.ranks().begin(), group.ranks().end());
+  for (const int rank : excluded) {
+    if (rank < 0 || rank >= group.size()) {
+      fail(Answer::kInvalidArgument, "there is no rank {} among {} ranks", rank, group.size());
+    }
+    if (rank == group.rank()) {
+      fail(Answer::kInvalidArgument, "rank {} is excluded, and so must not call this", rank);
+    }
+    if (std::erase(survivors, group.ranks()[rank]) == 0) {
+      fail(Answer::kInvalidArgument, "rank {} is excluded twice", rank);
+    }
+  }
+  return survivors;
 }
 
 }  // namespace
@@ -38,8 +61,7 @@ Comm Communicator::join(const UniqueId& id, int rank, int size, const Options& o
                         bool blocking) {
   Comm comm = make(blocking);
   const auto join_job = [=] {
-    auto context = std::make_shared<const Context>(Context::join(id, rank, size, options).value());
-    return std::make_shared<Member>(context, context->world());
+    return std::make_shared<Member>(Context::join(id, rank, size, options).value());
   };
   comm->start(join_job, nullptr);
   return comm;
@@ -48,20 +70,31 @@ Comm Communicator::join(const UniqueId& id, int rank, int size, const Options& o
 Comm Communicator::split(int color, int key, bool child_blocking) {
   const std::shared_ptr<Member> parent = open_member();
   Comm child = make(child_blocking);
-  const auto done = std::make_shared<std::promise<void>>();
-  std::shared_future<void> next = done->get_future();
-  const std::lock_guard lock(mutex_);
   // Ranks match their splits by order, which the threads would not keep by themselves.
-  const auto split_group = [parent, color, key, done, previous = last_split_] {
-    if (previous.valid()) previous.wait();
-    Result<std::optional<Group>> made = parent->group.split(color, key);
-    done->set_value();
-    const std::optional<Group>& group = made.value();
-    return group ? std::make_shared<Member>(parent->context, *group) : nullptr;
+  const auto split_group = splits_.queue([=] { return parent->group.split(color, key); });
+  const auto make_member = [parent, split_group] {
+    const std::optional<Group> group = split_group().value();
+    return group ? std::make_shared<Member>(*parent, *group) : nullptr;
   };
-  child->start(split_group, this);
-  last_split_ = std::move(next);
-  ++splits_;
+  const std::lock_guard lock(mutex_);
+  child->start(make_member, this);
+  ++children_;
+  return child;
+}
+
+Comm Communicator::shrink(std::span<const int> excluded, bool end_calls, bool child_blocking) {
+  const std::shared_ptr<Member> parent = open_member();
+  const std::vector<int> survivors = survivors_of(parent->group, excluded);
+  Comm child = make(child_blocking);
+  // A context matches groups of the same ranks by order, whichever communicators they come from.
+  const auto make_group =
+      parent->shrinks->queue([=] { return parent->context->make_group(survivors); });
+  const std::lock_guard lock(mutex_);
+  // As in abort(), a rank with nothing to end spares peers that are finishing its last calls.
+  if (end_calls && (children_ != 0 || has_calls(parent->group)))
+    parent->group.abort("ncclCommShrink");
+  child->start([=] { return std::make_shared<Member>(*parent, make_group().value()); }, this);
+  ++children_;
   return child;
 }
 
@@ -81,7 +114,7 @@ void Communicator::start(Start start, Comm parent) {
     // The program may poll either of the two, so they become ready in one step.
     const std::lock_guard lock(parent->mutex_);
     publish(std::move(member), std::move(failure));
-    --parent->splits_;
+    --parent->children_;
   }).detach();
 }
 
@@ -148,7 +181,7 @@ std::shared_ptr<Member> Communicator::open_member() const {
 }
 
 bool Communicator::is_busy() const {
-  return splits_ != 0 || (stage_ == Stage::kFinalized && member_->group.pending().plain != 0);
+  return children_ != 0 || (stage_ == Stage::kFinalized && member_->group.pending().plain != 0);
 }
 
 Answer Communicator::state() const {
@@ -192,10 +225,7 @@ void Communicator::abort() {
   // NCCL's abort is local, and PyTorch ends with one. So a rank with nothing pending just leaves,
   // and peers that are still finishing its last calls see no error.
   if (!member) return;
-  const Group::Pending pending = member->group.pending();
-  if (member.use_count() > 1 || pending.plain + pending.captured != 0) {
-    member->group.abort("ncclCommAbort");
-  }
+  if (member.use_count() > 1 || has_calls(member->group)) member->group.abort("ncclCommAbort");
 }
 
 void Communicator::cancel(const Failure& why) {

@@ -21,14 +21,40 @@ struct ScaledSum {
   const void* scale_at;  ///< If set, the scale is read there when a call runs.
 };
 
+/// Lets threads do their work in the order that it was asked for. Any thread may use it.
+class Turns {
+ public:
+  /// Returns a function, to be called once, that runs `task` after all that was queued before.
+  template <class Task>
+  auto queue(Task task) {
+    const auto done = std::make_shared<std::promise<void>>();
+    const std::lock_guard lock(mutex_);
+    return [task = std::move(task), done, previous = std::exchange(last_, done->get_future())] {
+      if (previous.valid()) previous.wait();
+      auto result = task();
+      done->set_value();
+      return result;
+    };
+  }
+
+ private:
+  std::mutex mutex_;
+  std::shared_future<void> last_;
+};
+
 /// What a communicator has once it is ready. A call holds it while it runs, so that another thread
 /// may abort the communicator meanwhile.
 struct Member {
-  Member(std::shared_ptr<const Context> owner, Group ranks)
-      : context(std::move(owner)), group(std::move(ranks)) {}
+  explicit Member(Context own)
+      : context(std::make_shared<const Context>(std::move(own))),
+        shrinks(std::make_shared<Turns>()),
+        group(context->world()) {}
+  Member(const Member& parent, Group ranks)
+      : context(parent.context), shrinks(parent.shrinks), group(std::move(ranks)) {}
 
-  /// Shared with the communicators that splits relate to this one.
+  /// These two are shared with the communicators that splits and shrinks relate to this one.
   const std::shared_ptr<const Context> context;
+  const std::shared_ptr<Turns> shrinks;
   const Group group;
   Ledger<ScaledSum> scaled_sums;
   Ledger<void*> buffers;
@@ -43,6 +69,8 @@ class Communicator {
   static Comm join(const UniqueId& id, int rank, int size, const Options& options, bool blocking);
   /// The same for a split. With kNoColor the child only tells how the split went.
   Comm split(int color, int key, bool child_blocking);
+  /// The same without the `excluded` ranks, which take no part. It works after a failure too.
+  Comm shrink(std::span<const int> excluded, bool end_calls, bool child_blocking);
 
   /// Fails for what is plainly not a communicator.
   static Communicator& of(Comm comm);
@@ -56,8 +84,8 @@ class Communicator {
   /// The same, and after finalize().
   std::shared_ptr<Member> open_member() const;
 
-  /// kInProgress while it starts, and, unless it is blocking, while it splits or is finalized.
-  /// Throws what has ended it.
+  /// kInProgress while it starts, and, unless it is blocking, while it makes a child or is
+  /// finalized. Throws what has ended it.
   Answer state() const;
   /// Throws if it has been released.
   void check_alive() const;
@@ -94,8 +122,8 @@ class Communicator {
   Stage stage_ = Stage::kStarting;
   std::shared_ptr<Member> member_;
   std::optional<Failure> failure_;  // Of the start.
-  int splits_ = 0;                  // Under way.
-  std::shared_future<void> last_split_;
+  int children_ = 0;                // That are starting.
+  Turns splits_;
 };
 
 }  // namespace unjam::nccl

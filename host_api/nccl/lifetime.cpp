@@ -126,6 +126,26 @@ Answer ncclCommSplit(Comm comm, int color, int key, Comm* child, const Config* c
   });
 }
 
+Answer ncclCommShrink(Comm comm, const int* excluded, int excluded_count, Comm* child,
+                      const Config* config, int flags) {
+  return guarded_in_group(__func__, [&](GroupCall* group_call) {
+    Communicator& parent = Communicator::of(comm);
+    Comm& result = required(child, "the new communicator");
+    result = nullptr;
+    required(excluded, "the ranks to exclude");
+    if (excluded_count < 1) {
+      fail(Answer::kInvalidArgument, "a shrink cannot exclude {} ranks", excluded_count);
+    }
+    if (flags != kShrinkDefault && flags != kShrinkAbort) {
+      fail(Answer::kInvalidArgument,
+           "the flags are {}, but must be NCCL_SHRINK_DEFAULT or NCCL_SHRINK_ABORT", flags);
+    }
+    result = parent.shrink({excluded, static_cast<Size>(excluded_count)}, flags == kShrinkAbort,
+                           config != nullptr ? Choices(config).blocking : parent.blocking);
+    return finish_start(group_call, {&result, 1}, parent.blocking);
+  });
+}
+
 Answer ncclCommFinalize(Comm comm) {
   if (comm == nullptr) return Answer::kSuccess;
   return now_or_afterwards(__func__, comm, [](Communicator& communicator) {
@@ -181,6 +201,7 @@ UNJAM_NCCL_TWIN(ncclCommInitRankConfig);
 UNJAM_NCCL_TWIN(ncclCommInitRankScalable);
 UNJAM_NCCL_TWIN(ncclCommInitAll);
 UNJAM_NCCL_TWIN(ncclCommSplit);
+UNJAM_NCCL_TWIN(ncclCommShrink);
 UNJAM_NCCL_TWIN(ncclCommFinalize);
 UNJAM_NCCL_TWIN(ncclCommDestroy);
 UNJAM_NCCL_TWIN(ncclCommAbort);

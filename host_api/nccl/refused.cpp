@@ -35,7 +35,6 @@ UNJAM_NCCL_REFUSE(ncclCommMemStats);
 UNJAM_NCCL_REFUSE(ncclCommQueryProperties);
 UNJAM_NCCL_REFUSE(ncclCommResume);
 UNJAM_NCCL_REFUSE(ncclCommRevoke);
-UNJAM_NCCL_REFUSE(ncclCommShrink);
 UNJAM_NCCL_REFUSE(ncclCommSuspend);
 UNJAM_NCCL_REFUSE(ncclSetEncryption);
 

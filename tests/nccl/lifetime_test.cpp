@@ -1,3 +1,4 @@
+#include <csignal>
 #include <cstring>
 #include <future>
 #include <thread>
@@ -149,6 +150,16 @@ TEST_P(NcclLifetime, ARankThatNeverComesIsNamedAtTheTimeout) {
   });
 }
 
+TEST_P(NcclLifetime, AnInitThatFailsOnOneRankNamesItOnTheOther) {
+  run_ranks({.launch = Launch::kProcesses}, [](Rank& rank) {
+    const Id id = share_id(rank);
+    const Variable plan("UNJAM_ALGO", rank.index() == 1 ? "rings" : nullptr);
+    Comm comm = nullptr;
+    EXPECT_REFUSAL(ncclCommInitRank(&comm, 2, id, rank.index()), kInvalidUsage,
+                   rank.index() == 1 ? "UNJAM_ALGO" : "rank 1 failed to join: UNJAM_ALGO");
+  });
+}
+
 TEST_P(NcclLifetime, ASplitGoesByColorAndKeyAndOutlivesItsParent) {
   run_ranks({.ranks = 4}, [](Rank& rank) {
     Comm parent = make_comm(rank);
@@ -186,6 +197,106 @@ TEST_P(NcclLifetime, NonBlockingSplitsMatchInOrderAndShowOnTheParent) {
       NCCL_MUST(ncclCommDestroy(children.at(i)));
     }
     destroy_together(rank, parent);
+  });
+}
+
+TEST_P(NcclLifetime, AShrinkClosesTheGapsAndLeavesItsParentUsable) {
+  run_comms({.ranks = 4}, [](Rank& rank, Comm world) {
+    Comm parent = nullptr;  // Its ranks are not those of its context.
+    NCCL_MUST(ncclCommSplit(world, 0, -rank.index(), &parent, nullptr));
+    Comm child = nullptr;
+    if (rank.index() % 2 == 0) {
+      const std::array excluded = {2, 0};
+      NCCL_MUST(ncclCommShrink(parent, excluded.data(), 2, &child, nullptr, kShrinkAbort));
+      EXPECT_EQ(place_in(child), (Numbers{rank.index() == 2 ? 0 : 1, 2}));
+      EXPECT_EQ(sum_over(rank, child, rank.index()), 2);
+    }
+    EXPECT_EQ(sum_over(rank, parent, 1), 4);  // It had no call to end.
+    destroy_together(rank, parent);
+    destroy_together(rank, child);
+  });
+}
+
+TEST_P(NcclLifetime, SurvivorsShrinkACommunicatorThatHasFailed) {
+  run_ranks({.ranks = 3, .launch = Launch::kProcesses, .dying_rank = 0}, [](Rank& rank) {
+    Comm parent = make_comm(rank);
+    const Trial trial(rank, rank.world(), {});
+    rank.meet();
+    if (rank.index() == 0) std::raise(SIGKILL);
+    const Answer queued = submit(trial.call(), parent, rank.stream().handle());
+    EXPECT_REFUSAL(outcome(queued, parent, rank.stream()), kRemoteError, "rank 0");
+    const int lost = 0;
+    for (const int flags : {kShrinkDefault, kShrinkAbort}) {
+      Comm child = nullptr;
+      NCCL_MUST(ncclCommShrink(parent, &lost, 1, &child, nullptr, flags));
+      if (flags == kShrinkAbort) NCCL_MUST(ncclCommAbort(parent));
+      EXPECT_EQ(place_in(child), (Numbers{rank.index() - 1, 2}));
+      EXPECT_EQ(sum_over(rank, child, rank.index()), 3);
+      NCCL_MUST(ncclCommDestroy(child));
+    }
+  });
+}
+
+TEST_P(NcclLifetime, AnAbortingShrinkEndsACallThatWaitsForTheExcluded) {
+  run_comms({}, [](Rank& rank, Comm parent) {
+    const Trial trial(rank, rank.world(), {});
+    rank.meet();
+    Comm child = nullptr;
+    if (rank.index() == 0) {
+      auto call = submit_aside(trial, parent, rank.stream().handle());
+      const int absent = 1;
+      NCCL_MUST(ncclCommShrink(parent, &absent, 1, &child, nullptr, kShrinkAbort));
+      EXPECT_REFUSAL(outcome(call.get(), parent, rank.stream()), kRemoteError, "ncclCommShrink");
+      EXPECT_EQ(sum_over(rank, child, 5), 5);
+    }
+    destroy_together(rank, child);
+  });
+}
+
+TEST_P(NcclLifetime, NonBlockingShrinksMatchInOrder) {
+  run_ranks({.ranks = 3}, [](Rank& rank) {
+    Comm parent = make_comm(rank, kNonBlocking);
+    std::array<Comm, 4> children{};
+    const int excluded = 2;
+    if (rank.index() != 0) rank.meet();
+    if (rank.index() != excluded) {
+      for (Comm& child : children) {
+        EXPECT_EQ(ncclCommShrink(parent, &excluded, 1, &child, nullptr, kShrinkDefault),
+                  Answer::kInProgress);
+      }
+      if (rank.index() == 0) {
+        EXPECT_EQ(state_of(parent), Answer::kInProgress);
+        EXPECT_EQ(state_of(children[0]), Answer::kInProgress);
+        rank.meet();
+      }
+      NCCL_MUST(settled_state(parent));
+      for (int i = 0; i < 4; ++i) EXPECT_EQ(sum_over(rank, children.at(i), i), 2 * i);
+    }
+    for (Comm child : children) destroy_together(rank, child);
+    destroy_together(rank, parent);
+  });
+}
+
+TEST_P(NcclLifetime, AShrinkRefusesBadArguments) {
+  run_comms({}, [](Rank& rank, Comm parent) {
+    if (rank.index() != 0) return;
+    Comm child = parent;
+    const auto shrink = [&](const Numbers& excluded, int flags = kShrinkDefault) {
+      const int count = static_cast<int>(excluded.size());
+      return ncclCommShrink(parent, excluded.data(), count, &child, nullptr, flags);
+    };
+    EXPECT_REFUSAL(shrink({2}), kInvalidArgument, "no rank 2 among 2");
+    EXPECT_REFUSAL(shrink({-1}), kInvalidArgument, "no rank -1 among 2");
+    EXPECT_REFUSAL(shrink({0}), kInvalidArgument, "rank 0 is excluded");
+    EXPECT_REFUSAL(shrink({1, 1}), kInvalidArgument, "twice");
+    EXPECT_REFUSAL(shrink({1}, 2), kInvalidArgument, "flags are 2");
+    const int one = 1;
+    EXPECT_REFUSAL(ncclCommShrink(parent, &one, 0, &child, nullptr, 0), kInvalidArgument,
+                   "0 ranks");
+    EXPECT_REFUSAL(ncclCommShrink(parent, nullptr, 1, &child, nullptr, 0), kInvalidArgument,
+                   "null");
+    EXPECT_REFUSAL(ncclCommShrink(parent, &one, 1, nullptr, nullptr, 0), kInvalidArgument, "null");
+    EXPECT_EQ(child, nullptr);
   });
 }
 
