@@ -3,11 +3,14 @@
 #include <ATen/record_function.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "errors.hpp"
 
 namespace unjam::pytorch {
 namespace {
+
+constexpr int kShrinkAbort = 1;  // torch.distributed.SHRINK_ABORT, which C++ has only from NCCL.
 
 // Whether a result may be wrong although no call raised. A peer that has left, or has aborted the
 // group, shows no more than that the job is ending.
@@ -102,6 +105,29 @@ void Backend::shutdown() {
 c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& /*store*/,
                                                  const std::vector<int>& ranks,
                                                  const c10::intrusive_ptr<Options>& options) {
+  return subgroup(ranks, options ? options->timeout : timeout());
+}
+
+c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<std::int64_t>& excluded,
+                                                  int flags,
+                                                  const c10::intrusive_ptr<Options>& options) {
+  TORCH_CHECK_VALUE(flags == 0 || flags == kShrinkAbort, "unjam: the flags are ", flags,
+                    ", but must be SHRINK_DEFAULT or SHRINK_ABORT");
+  std::vector<int> survivors(size_);
+  std::iota(survivors.begin(), survivors.end(), 0);
+  for (const std::int64_t rank : excluded) {
+    TORCH_CHECK_VALUE(rank != rank_, "unjam: rank ", rank, " is excluded, and so must not shrink");
+    TORCH_CHECK_VALUE(std::erase(survivors, rank) != 0, "unjam: there is no rank ", rank,
+                      " left to exclude");
+  }
+  // NCCL's abort is local, so a rank with nothing to end spares peers that are finishing a call.
+  const std::shared_ptr<Groups> parent = groups();
+  if (flags == kShrinkAbort && parent->has_calls()) parent->abort("the process group was shrunk");
+  return subgroup(survivors, options ? options->timeout : timeout());
+}
+
+c10::intrusive_ptr<Backend> Backend::subgroup(const std::vector<int>& ranks,
+                                              std::chrono::milliseconds timeout) const {
   const std::shared_ptr<Job> shared = job();
   const std::shared_ptr<Groups> parent = groups();
   std::vector<int> members;
@@ -111,7 +137,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
     members.push_back(parent->cpu.ranks()[rank]);
   }
   if (std::ranges::count(ranks, rank_) == 0) return nullptr;
-  return make(shared, members, options ? options->timeout : timeout());
+  return make(shared, members, timeout);
 }
 
 void Backend::startCoalescing() {

@@ -23,6 +23,9 @@ class Backend final : public c10d::Backend {
   // Null once it has been shut down.
   std::shared_ptr<Job> job() const;
   std::chrono::milliseconds timeout() const;
+  // `ranks` are ranks of this group. Null unless this rank is among them.
+  c10::intrusive_ptr<Backend> subgroup(const std::vector<int>& ranks,
+                                       std::chrono::milliseconds timeout) const;
 
   // NOLINTNEXTLINE(readability-const-return-type): PyTorch's signature.
   const std::string getBackendName() const override { return "unjam"; }
@@ -38,6 +41,11 @@ class Backend final : public c10d::Backend {
   c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
                                           const std::vector<int>& ranks,
                                           const c10::intrusive_ptr<Options>& options) override;
+
+  // Only the ranks that stay call it. It works on a group that has failed, too.
+  bool supportsShrinking() const override { return true; }
+  c10::intrusive_ptr<c10d::Backend> shrink(const std::vector<std::int64_t>& excluded, int flags,
+                                           const c10::intrusive_ptr<Options>& options) override;
 
   bool supportsCoalescing() const override { return true; }
   void startCoalescing() override;

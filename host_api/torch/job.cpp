@@ -41,6 +41,11 @@ Status Groups::status() const {
   return first.ok() && cuda ? cuda->status() : first;
 }
 
+bool Groups::has_calls() const {
+  const Group::Pending on_gpu = cuda ? cuda->pending() : Group::Pending();
+  return cpu.pending().plain + on_gpu.plain + on_gpu.captured != 0;
+}
+
 void Groups::abort(std::string_view reason) const {
   cpu.abort(reason);
   if (cuda) cuda->abort(reason);
@@ -67,6 +72,15 @@ std::shared_ptr<Job> Job::join(const UniqueId& cpu_id, const UniqueId& cuda_id, 
   std::erase_if(open_jobs().jobs, [](const auto& other) { return other.expired(); });
   open_jobs().jobs.push_back(job);
   return job;
+}
+
+std::vector<std::shared_ptr<Job>> Job::all() {
+  std::vector<std::shared_ptr<Job>> jobs;
+  const std::lock_guard lock(open_jobs().mutex);
+  for (const std::weak_ptr<Job>& entry : open_jobs().jobs) {
+    if (std::shared_ptr<Job> job = entry.lock()) jobs.push_back(std::move(job));
+  }
+  return jobs;
 }
 
 void Job::close_all(std::chrono::milliseconds patience) {

@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <unjam/unjam.hpp>
+#include <vector>
 
 namespace unjam::pytorch {
 
@@ -25,6 +26,7 @@ struct Groups {
   // Raises unless `status` is a success.
   void check(const Status& status);
   Status status() const;
+  bool has_calls() const;
   void abort(std::string_view reason) const;
 };
 
@@ -34,6 +36,8 @@ class Job {
   static std::shared_ptr<Job> join(const UniqueId& cpu_id, const UniqueId& cuda_id, int rank,
                                    int size, std::optional<int> gpu,
                                    std::chrono::milliseconds timeout);
+  // The jobs that a process group still uses.
+  static std::vector<std::shared_ptr<Job>> all();
   // Closes every job of the process, after giving its calls this long, and waits for callbacks.
   static void close_all(std::chrono::milliseconds patience);
 

@@ -19,25 +19,24 @@ struct CopyableOptions : c10d::Backend::Options {
   using Options::Options;
 };
 
-std::optional<std::map<std::string, std::uint64_t>> counters_of(const Job& job, bool cuda) {
+std::map<std::string, std::uint64_t> counters_of(const Job& job, bool cuda) {
   const std::optional<Counters> counters =
       job.counters(cuda ? DeviceKind::kCuda : DeviceKind::kCpu);
   if (!counters) return {};
-  return {{{"calls_started", counters->calls_started},
-           {"calls_finished", counters->calls_finished},
-           {"daemon_launches", counters->daemon_launches},
-           {"stall_exits", counters->stall_exits},
-           {"preemptions", counters->preemptions},
-           {"context_saves", counters->context_saves},
-           {"live_daemons", counters->live_daemons},
-           {"wide_lanes", counters->wide_lanes},
-           {"device_bytes", counters->device_bytes}}};
+  return {
+      {"calls_started", counters->calls_started},     {"calls_finished", counters->calls_finished},
+      {"daemon_launches", counters->daemon_launches}, {"stall_exits", counters->stall_exits},
+      {"preemptions", counters->preemptions},         {"context_saves", counters->context_saves},
+      {"live_daemons", counters->live_daemons},       {"wide_lanes", counters->wide_lanes},
+      {"device_bytes", counters->device_bytes}};
 }
 
-std::shared_ptr<Job> job_of(const Backend& backend) {
-  std::shared_ptr<Job> job = backend.job();
-  TORCH_CHECK(job, "unjam: the process group has been destroyed");
-  return job;
+std::map<std::string, std::uint64_t> total_counters(bool cuda) {
+  std::map<std::string, std::uint64_t> total;
+  for (const std::shared_ptr<Job>& job : Job::all()) {
+    for (const auto& [name, value] : counters_of(*job, cuda)) total[name] += value;
+  }
+  return total;
 }
 
 c10::intrusive_ptr<Backend> join(const std::string& cpu_id, const std::string& cuda_id, int rank,
@@ -74,22 +73,14 @@ void bind_backend(const py::module_& module) {
       .def("_set_default_timeout", &Backend::setTimeout)
       // PyTorch calls it on the ranks that a new group leaves out, which have nothing to do here.
       .def("perform_nocolor_split", [](const Backend& /*self*/, const py::object& /*device*/) {})
-      .def(
-          "subgroup",
-          [](const Backend& self, const std::vector<int>& members, Milliseconds timeout) {
-            return Backend::make(job_of(self), members, timeout);
-          },
-          WithoutGil())
-      .def(
-          "counters",
-          [](const Backend& self, bool cuda) { return counters_of(*job_of(self), cuda); },
-          WithoutGil());
+      .def("subgroup", &Backend::subgroup, WithoutGil());
 }
 
 void bind(py::module_& module) {
   bind_backend(module);
   module.def("new_id", [] { return unwrap(UniqueId::generate()).to_string(); });
   module.def("join", join);
+  module.def("counters", total_counters, WithoutGil());
   module.def("close_all", &Job::close_all, WithoutGil());
   // These return the value that they replace.
   module.def("set_tag", [](std::optional<std::uint64_t> tag) {

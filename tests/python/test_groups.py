@@ -112,7 +112,12 @@ def test_debug_wrappers_leave_no_job_behind(rank):
 
 
 @on_own_ranks(devices=CPU, joined=False)
-def test_a_missing_rank_is_named(rank):
+def test_a_failing_or_missing_rank_is_named(rank):
+    words = ["rank 1 failed to join: UNJAM_ALGO", "unjam: UNJAM_ALGO"][rank.index]
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(dist.DistBackendError, match=words):
+        patch.setenv("UNJAM_ALGO", ["auto", "rings"][rank.index])
+        rank.meet("started")
+        rank.join(store=rank.store("failing"))
     if rank.index == 0:
         with pytest.raises(dist.DistBackendError, match="waiting for rank 1"):
             rank.join(timeout=timedelta(seconds=1))

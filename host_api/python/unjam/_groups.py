@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import os
 import sys
-from collections import Counter
 from dataclasses import dataclass
 from datetime import timedelta
 from types import FrameType
@@ -23,7 +22,7 @@ _PATIENCE_AT_EXIT = timedelta(seconds=5)
 
 @dataclass
 class _Founder:
-    """A process group that has joined a job of its own, which later groups of its ranks share."""
+    """A process group whose job later groups of its ranks share."""
 
     global_ranks: list[int]
     backend: Any
@@ -36,7 +35,7 @@ def create_backend(group: Any) -> Any:
     """Takes PyTorch's _DistributedBackendOptions, and blocks until all members have called it."""
     extension = _extension.load()
     ranks = list(group.global_ranks_in_group)
-    for founder in _open_founders():
+    for founder in [*_default_founder(), *_open_founders()]:
         # The default group lists no ranks.
         if ranks and set(ranks) <= set(founder.global_ranks):
             members = [founder.global_ranks.index(rank) for rank in ranks]
@@ -63,11 +62,19 @@ def create_backend(group: Any) -> Any:
 
 def counters(device_type: str) -> dict[str, int]:
     """Empty if no process group has such a device."""
-    total: Counter[str] = Counter()
-    if device_type in ("cpu", "cuda"):
-        for founder in _open_founders():
-            total.update(founder.backend.counters(device_type == "cuda") or {})
-    return dict(total)
+    if device_type not in ("cpu", "cuda") or not (dist.is_initialized() and _extension.is_loaded()):
+        return {}
+    return dict(_extension.load().counters(device_type == "cuda"))
+
+
+def _default_founder() -> list[_Founder]:
+    """The default group, if it is Unjam's. shrink_group replaces it, and renumbers the ranks."""
+    world = dist.group.WORLD
+    if world is None:
+        return []
+    backends: list[Any] = [world._get_backend(device) for device in world._device_types]
+    ours = [each for each in backends if isinstance(each, _extension.load().Backend)]
+    return [_Founder(list(range(world.size())), each) for each in ours if each.is_open][:1]
 
 
 def _open_founders() -> list[_Founder]:
