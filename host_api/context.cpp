@@ -32,7 +32,7 @@ Result<Context> open(const UniqueId& id, int rank, int size, const Options& opti
   auto context = core::guarded<Result<Context>>([&] {
     const core::Settings settings = core::read_settings(options);
     runtime = Runtime::open(bootstrap.job(), rank, size, settings, choose_gpu(settings));
-    runtime->join(bootstrap.connect(settings.timeout));
+    runtime->join(bootstrap);
     return make_context(runtime);
   });
   if (context.ok()) return context;

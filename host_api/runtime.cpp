@@ -71,9 +71,9 @@ std::shared_ptr<Runtime> Runtime::open(std::string job, int rank, int size,
           destroy};
 }
 
-void Runtime::join(std::vector<UnsharedFile> connections) {
-  rank.mesh.open(std::move(connections));
-  monitor_.start();
+void Runtime::join(Bootstrap& bootstrap) {
+  monitor_.start();  // First, so that `unjam status` gets an answer while peers are missing.
+  rank.mesh.open(bootstrap.connect(rank.settings.timeout));
   agree_with_peers();
   launcher.start();
 }

@@ -6,6 +6,7 @@
 
 #include "host_api/monitor/monitor.hpp"
 #include "host_api/submitter.hpp"
+#include "transport/bootstrap.hpp"
 
 namespace unjam::core {
 
@@ -20,7 +21,7 @@ class Runtime {
           std::unique_ptr<Device> device);
 
   // The two ends of joining, with the first group made in between. Each waits for all ranks.
-  void join(std::vector<UnsharedFile> connections);
+  void join(Bootstrap& bootstrap);
   void confirm_join(std::span<const int> everyone);
 
   // Returns a group whose handle the caller must drop. `key` is the same on all members, and new.

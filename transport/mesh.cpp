@@ -71,7 +71,9 @@ Mesh::Mesh(int size) : connections_(size), wake_(eventfd(0, EFD_CLOEXEC | EFD_NO
 }
 
 void Mesh::open(std::vector<UnsharedFile> sockets) {
+  const std::lock_guard lock(mutex_);
   for (std::size_t i = 0; i < sockets.size(); ++i) connections_[i].socket = std::move(sockets[i]);
+  wake();
 }
 
 void Mesh::send(int peer, Message message) {

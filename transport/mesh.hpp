@@ -56,7 +56,7 @@ class Mesh {
 
   explicit Mesh(int size);
 
-  // Takes a connection for each rank, before any other thread uses the mesh.
+  // Takes a connection for each rank, once. Messages sent before are dropped.
   void open(std::vector<UnsharedFile> sockets);
 
   // From any thread. Never blocks: what the socket cannot take yet waits for poll(). Messages to
