@@ -29,6 +29,7 @@ enum class Topic : u32 {
   kGoodbye,    // The sender is closing; `code` is kOk if its daemon has stopped for good.
   kSurvey,     // The sender wants the receiver's kSnapshot with the same `key`.
   kSnapshot,   // `text` is the next piece of the sender's pending calls, which take `bytes` in all.
+  kDeadlock,   // The groups whose keys fill the first `bytes` of `text` have ended with the rest.
   kReported,   // The sender has printed a report that covers all calls now pending.
   kHangUp,     // Never sent: the connection has closed.
 };

@@ -1,6 +1,8 @@
 #include "host_api/monitor/doctor.hpp"
 
 #include <algorithm>
+#include <cstring>
+#include <set>
 
 #include "base/log.hpp"
 #include "host_api/monitor/story.hpp"
@@ -14,6 +16,9 @@ using namespace std::chrono_literals;
 constexpr Nanoseconds kSuspiciousAge = 400ms;
 constexpr Nanoseconds kRoundGap = 400ms;
 constexpr Nanoseconds kLookPeriod = 100ms;
+
+// Leaves room in a message for the story. Ending any one group breaks the circle.
+constexpr std::size_t kMostGroupsEnded = 128;
 
 // Over a shorter time, a daemon that runs may show no heartbeat.
 constexpr Nanoseconds kShortestComparison = 300ms;
@@ -77,15 +82,29 @@ void Doctor::end_deadlock(const Scene& scene, const Deadlock& deadlock) {
   log("deadlock in job {}:\n  {}", rank_.job, waits_as_text(scene, waits, ";\n  "));
   log_raw(report_as_json(scene, waits, "deadlock", rank_.job, rank_.rank));
 
-  // The code is the one that these calls would have ended with in time.
-  const std::string text = "deadlock: " + waits_as_text(scene, waits, "; ");
+  std::set<u64> keys;
   for (const CallAt call : deadlock.calls) {
-    const Snapshot::Group* group = scene.find_group(call.rank, scene[call].group);
-    if (group == nullptr) continue;
-    const Message failure{Topic::kFailure, Code::kTimeout, group->key, 0, 0, text};
-    groups_.deliver(rank_.rank, failure);
-    for (u32 i = 0; i < group->size; ++i) rank_.mesh.send(group->ranks.at(i), failure);
+    if (keys.size() < kMostGroupsEnded) keys.insert(scene[call].group);
   }
+  Message verdict{Topic::kDeadlock};
+  for (const u64 key : keys) verdict.text.append(reinterpret_cast<const char*>(&key), sizeof key);
+  verdict.bytes = verdict.text.size();
+  verdict.text += "deadlock: " + waits_as_text(scene, waits, "; ");
+  for (int peer = 0; peer < rank_.size; ++peer) rank_.mesh.send(peer, verdict);
+  carry_out(verdict);
+}
+
+// All at once: a program that has heard of one group's end must not find another still sound.
+void Doctor::carry_out(const Message& verdict) {
+  if (verdict.bytes > verdict.text.size()) return;
+  std::set<u64> keys;
+  for (u64 at = 0, key = 0; at + sizeof key <= verdict.bytes; at += sizeof key) {
+    std::memcpy(&key, &verdict.text[at], sizeof key);
+    keys.insert(key);
+  }
+  // The code is the one that these calls would have ended with in time.
+  groups_.fail_where([&](const GroupState& group) { return keys.contains(group.key); },
+                     {Code::kTimeout, verdict.text.substr(verdict.bytes)}, Tell::kNobody);
 }
 
 // Ranks pass the threshold at about the same time, so each gives way to a lower one that is close.

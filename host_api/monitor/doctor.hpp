@@ -16,6 +16,8 @@ class Doctor {
       : rank_(rank), groups_(groups), jobs_(jobs), survey_(survey), status_(status) {}
 
   void tick();
+  // Ends the groups of a deadlock that some rank has proven.
+  void carry_out(const Message& verdict);
 
  private:
   bool needs_a_look();

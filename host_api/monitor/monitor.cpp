@@ -60,6 +60,7 @@ void Monitor::handle(int peer, Message message) {
     case Topic::kSnapshot:
       rescue_survey_.deliver(peer, message);
       return doctors_survey_.deliver(peer, message);
+    case Topic::kDeadlock: return doctor_.carry_out(message);
     case Topic::kReported: return jobs_.note_reported();
     case Topic::kGoodbye:
       said_goodbye_ |= only(peer);
