@@ -10,6 +10,7 @@
 //   any(bool), max(u64)      a barrier that returns a vote to every thread
 //   now_ns()                 a monotonic clock; threads may read different values
 //   pause(waited_ns)         what to do between two polls
+//   rest(quiet_ns)           the same for a worker that has nothing to run
 //   move(Step)               the copy-and-reduce loops
 //   prefetch(input, bytes)   a hint, from one thread, that the next move reads this
 //   all_peers_arrived()      a hint that the call in hand no longer depends on a late rank

@@ -65,7 +65,7 @@ class Worker {
         claimed = look_around();
       }
       if (claimed) take_up();
-      if (!runner_.holds() || !run_ticket()) pause();
+      if (!runner_.holds() || !run_ticket()) rest();
     }
     if (runner_.holds()) set_aside(Outcome::kMoving);
     if (team_.leads()) presence_.end();
@@ -77,8 +77,8 @@ class Worker {
   static constexpr u32 kStepsBetweenLooks = 8;
   static constexpr u32 kDirectStepsBetweenLooks = 64;
 
-  UNJAM_PORTABLE void pause() {
-    if (team_.leads()) team_.pause(presence_.quiet_ns(team_.now_ns()));
+  UNJAM_PORTABLE void rest() {
+    if (team_.leads()) team_.rest(presence_.quiet_ns(team_.now_ns()));
   }
 
   UNJAM_PORTABLE bool should_leave() {

@@ -33,6 +33,7 @@ struct ThreadTeam {
     if (waited_ns < 2'000'000) return std::this_thread::yield();
     std::this_thread::sleep_for(Nanoseconds(least<u64>(waited_ns / 32, 1'000'000)));
   }
+  static void rest(u64 quiet_ns) { pause(quiet_ns); }
 };
 
 }  // namespace unjam::core

@@ -29,13 +29,22 @@ inline void follow(const c10::Stream& stream, const c10::Stream& leader) {
 }
 
 // The streams on which a process group waits for calls when no stream of the caller's may. There is
-// one for each peer, as on NCCL, and two more; one for each call would use up the hardware's
+// one for each peer, as on NCCL, and a few more; one for each call would use up the hardware's
 // queues.
 class SideStreams {
  public:
   // A key is a peer, or one of these.
   static constexpr int kBeforeBarriers = -1;
   static constexpr int kOthers = -2;
+
+  // For a future of untagged collectives. A wait that queues behind an unfinished one blocks a
+  // hardware queue, which the computation may share, so consecutive ones take different streams.
+  int key_in_turn() {
+    constexpr int kStreams = 4;
+    const std::lock_guard lock(mutex_);
+    turn_ = (turn_ + 1) % kStreams;
+    return kOthers - 1 - turn_;
+  }
 
   c10::Stream get(c10::Device device, int key) {
     const std::lock_guard lock(mutex_);
@@ -55,6 +64,7 @@ class SideStreams {
  private:
   std::mutex mutex_;
   std::map<int, c10::Stream> streams_;
+  int turn_ = 0;
 };
 
 }  // namespace unjam::pytorch
