@@ -38,6 +38,7 @@ struct HostLane {
   Place next{};
   bool in_graphs = false;  // Once it has been captured, the desk numbers its untagged calls.
   Hazards hazards;
+  u64 last_job_id = 0;
   u64 calls = 0;  // Outside graphs.
   u64 captured_calls = 0;
   // By bucket, a sum over the finished tags, in no order. A batch finishes only as a whole, so

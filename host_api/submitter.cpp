@@ -267,6 +267,9 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
   } else {
     call.place = take_place(lane.next, call.operation);
     call.lead = lane.hazards.add(request.footprint, call.place.ticket, lane.next.ticket);
+    // Programs that count on NCCL's syncs also wait for the last of several calls alone.
+    const bool opens_job = std::exchange(lane.last_job_id, record.job.id) != record.job.id;
+    if (opens_job && rank_.settings.holds_syncs) call.lead = 0;
   }
   return call;
 }

@@ -67,6 +67,22 @@ void groups_in_any_order(Rank& rank) {
   sync_after_each_start(rank, trials, order_of(rank.index(), 3, 0));
 }
 
+// The root of a small broadcast could finish it without its peer.
+TEST_P(Rescue, UntaggedCallsFinishInOrder) {
+  run_holding(2, [](Rank& rank) {
+    const Trial first(rank, rank.world(), {.count = 1});
+    const Trial second(rank, rank.world(), {.collective = Collective::kBroadcast, .count = 1});
+    if (rank.index() == 1) rank.meet();
+    const std::vector works{first.start(), second.start()};
+    if (rank.index() == 0) {
+      EXPECT_FALSE(works[1].wait_for(100ms));
+      rank.meet();
+    }
+    second.finish(works[1]);
+    first.finish(works[0]);
+  });
+}
+
 TEST_P(Rescue, ASyncWaitsForAPeerThatIsOnlyLate) {
   run_holding(3, [](Rank& rank) {
     std::vector<Trial> trials = on_new_groups(rank, 2);
