@@ -2,9 +2,15 @@
 
 #include <chrono>
 
+#include "base/simulation.hpp"
+
 namespace unjam::core {
 
-using Clock = std::chrono::steady_clock;
+struct Clock : std::chrono::steady_clock {
+  static time_point now() {
+    return simulation != nullptr ? simulation->now() : steady_clock::now();
+  }
+};
 using Nanoseconds = std::chrono::nanoseconds;
 
 // The moment `limit` from now, also for limits that stand for "for ever".

@@ -5,10 +5,15 @@
 #include <cstdio>
 #include <utility>
 
+#include "base/simulation.hpp"
+
 namespace unjam::core {
 
 // In one write, so that other ranks' output cannot cut into it.
-inline void log_raw(const std::string& line) { std::fputs((line + '\n').c_str(), stderr); }
+inline void log_raw(const std::string& line) {
+  if (simulation != nullptr) return simulation->log(line);
+  std::fputs((line + '\n').c_str(), stderr);
+}
 
 // A message on standard error, for what the user must learn even if no call reports it.
 template <class... Args>

@@ -1,7 +1,15 @@
 #pragma once
 
+// Threads and their waits, real or simulated.
+
 #include <pthread.h>
 #include <unistd.h>
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "base/clock.hpp"
 
 namespace unjam::core {
 
@@ -10,11 +18,79 @@ inline void name_this_thread(const char* name) { pthread_setname_np(pthread_self
 
 // As /proc knows it. Asking the kernel each time would slow the CPU's blocking calls.
 inline pid_t this_thread_id() {
+  if (simulation != nullptr) return static_cast<pid_t>(simulation->this_thread());
   thread_local pid_t known = 0;
   static const int forgets_in_children = pthread_atfork(nullptr, nullptr, [] { known = 0; });
   static_cast<void>(forgets_in_children);
   if (known == 0) known = gettid();
   return known;
 }
+
+inline void sleep_for(Nanoseconds time) {
+  if (simulation != nullptr) return simulation->sleep(nullptr, Clock::now() + time);
+  std::this_thread::sleep_for(time);
+}
+
+inline void yield_thread() {
+  if (simulation != nullptr) return sleep_for(std::chrono::microseconds(20));
+  std::this_thread::yield();
+}
+
+// One of a context's own threads.
+class Service {
+ public:
+  void start(const char* name, std::function<void()> body) {
+    if (simulation != nullptr) {
+      simulated_ = simulation->start_service(std::move(body));
+    } else {
+      thread_ = std::thread([name, run = std::move(body)] { name_this_thread(name), run(); });
+    }
+  }
+
+  // Does nothing unless it has been started.
+  void join() {
+    if (simulated_ != 0) simulation->join(simulated_);
+    if (thread_.joinable()) thread_.join();
+  }
+
+ private:
+  std::thread thread_;
+  u32 simulated_ = 0;
+};
+
+class Condition {
+ public:
+  void notify_all() {
+    if (simulation != nullptr) return simulation->wake(this);
+    real_.notify_all();
+  }
+
+  // Returns false once `end` has passed. It may return early for no reason.
+  bool wait_until(std::unique_lock<std::mutex>& lock, Clock::time_point end) {
+    if (simulation == nullptr) return real_.wait_until(lock, end) == std::cv_status::no_timeout;
+    lock.unlock();
+    simulation->sleep(this, end);
+    lock.lock();
+    return Clock::now() < end;
+  }
+
+  // Returns is_met().
+  template <class IsMet>
+  bool wait_until(std::unique_lock<std::mutex>& lock, Clock::time_point end, IsMet is_met) {
+    while (!is_met()) {
+      if (!wait_until(lock, end)) return is_met();
+    }
+    return true;
+  }
+
+  template <class IsMet>
+  void wait(std::unique_lock<std::mutex>& lock, IsMet is_met) {
+    if (simulation == nullptr) return real_.wait(lock, is_met);
+    wait_until(lock, Clock::time_point::max(), is_met);
+  }
+
+ private:
+  std::condition_variable real_;
+};
 
 }  // namespace unjam::core

@@ -47,6 +47,14 @@ enum class Waiting : u8 {
   kOnHostOnly,  // launch() would block inside the driver, so the host waits instead.
 };
 
+constexpr Timing kGpuTiming{.patience_ns = 8'000,
+                            .slice_ns = 100'000,
+                            .starve_ns = 5'000'000,
+                            .desk_ns = 20'000,
+                            .idle_ns = 200'000,
+                            .stall_ns = 1'000'000,
+                            .lifetime_ns = 100'000'000};
+
 struct DeviceTraits {
   int ordinal;  // -1 for the CPU.
   Waiting waiting;

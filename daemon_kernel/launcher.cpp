@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "base/thread.hpp"
-
 namespace unjam::core {
 namespace {
 
@@ -32,7 +30,7 @@ Launcher::Launcher(Device& device, const RankView& rank, Hooks hooks)
       help_(rank.board->help) {}
 
 void Launcher::start() {
-  thread_ = std::thread([this] { serve(); });
+  thread_.start("unjam-launcher", [this] { serve(); });
 }
 
 void Launcher::stop() {
@@ -40,8 +38,8 @@ void Launcher::stop() {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
   }
-  woken_.notify_one();
-  if (thread_.joinable()) thread_.join();
+  woken_.notify_all();
+  thread_.join();
 }
 
 void Launcher::add(const JobRef& job) {
@@ -56,7 +54,7 @@ void Launcher::add(const JobRef& job) {
   if (napping_ > 4 * nap()) {
     napping_ = {};
     poked_ = true;
-    woken_.notify_one();
+    woken_.notify_all();
   }
 }
 
@@ -77,7 +75,7 @@ void Launcher::set_attended(u32 jobs) {
 void Launcher::wake() {
   const std::lock_guard lock(mutex_);
   poked_ = true;
-  woken_.notify_one();
+  woken_.notify_all();
 }
 
 Nanoseconds Launcher::nap() const {
@@ -87,7 +85,6 @@ Nanoseconds Launcher::nap() const {
 }
 
 void Launcher::serve() {
-  name_this_thread("unjam-launcher");
   prctl(PR_SET_TIMERSLACK, 1000);  // The default would double the shortest nap.
   auto next_health_check = Clock::now();
   std::unique_lock lock(mutex_);
@@ -107,7 +104,7 @@ void Launcher::serve() {
     }
     lock.lock();
     napping_ = nap();
-    woken_.wait_for(lock, napping_, [&] { return poked_ || stopping_; });
+    woken_.wait_until(lock, Clock::now() + napping_, [&] { return poked_ || stopping_; });
     napping_ = {};
   }
 }

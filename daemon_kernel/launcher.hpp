@@ -8,12 +8,10 @@
 // until an instance has been launched after it, which reports on leaving whether work remains. A
 // thread looks at that condition for as long as any job is pending.
 
-#include <condition_variable>
 #include <functional>
 #include <mutex>
-#include <thread>
 
-#include "base/clock.hpp"
+#include "base/thread.hpp"
 #include "daemon_kernel/daemon_memory.hpp"
 #include "unjam/status.hpp"
 
@@ -67,8 +65,8 @@ class Launcher {
   const RankView& rank_;
   Hooks hooks_;
   std::mutex mutex_;
-  std::condition_variable woken_;
-  std::thread thread_;
+  Condition woken_;
+  Service thread_;
   Nanoseconds napping_{0};
   bool poked_ = false;
   bool stopping_ = false;

@@ -67,7 +67,7 @@ class Worker {
       if (claimed) take_up();
       if (!runner_.holds() || !run_ticket()) rest();
     }
-    if (runner_.holds()) set_aside(Outcome::kMoving);
+    if (runner_.holds()) set_aside(StintEnd::kMoving);
     if (team_.leads()) presence_.end();
   }
 
@@ -114,7 +114,7 @@ class Worker {
       if (found.claimed) notes_.relieved = space_.queue.search.relief;
       if (found.more) presence_.ask_for_help(team_.now_ns());
     }
-    if (found.claimed && runner_.holds()) set_aside(Outcome::kMoving);
+    if (found.claimed && runner_.holds()) set_aside(StintEnd::kMoving);
     return found.claimed;
   }
 
@@ -156,37 +156,37 @@ class Worker {
   // Returns whether it got anywhere.
   UNJAM_PORTABLE bool run_ticket() {
     const bool every_step = rank_.policy == Policy::kEveryStep;
-    const auto [outcome, steps] = runner_.run(every_step ? 1
-                                              : direct_  ? kDirectStepsBetweenLooks
-                                                         : kStepsBetweenLooks);
-    const bool moved = steps != 0 || outcome != Outcome::kStalled;
+    const auto [end, steps] = runner_.run(every_step ? 1
+                                          : direct_  ? kDirectStepsBetweenLooks
+                                                     : kStepsBetweenLooks);
+    const bool moved = steps != 0 || end != StintEnd::kStalled;
     if (moved && team_.leads()) presence_.note_progress(team_.now_ns(), steps);
-    if (outcome == Outcome::kMoving && !every_step) return true;
-    if (outcome == Outcome::kMoving || outcome == Outcome::kStalled) {
-      set_aside(outcome);
+    if (end == StintEnd::kMoving && !every_step) return true;
+    if (end == StintEnd::kMoving || end == StintEnd::kStalled) {
+      set_aside(end);
     } else {
-      finish(outcome);
+      finish(end);
     }
     return moved;
   }
 
-  UNJAM_PORTABLE void set_aside(Outcome outcome) {
+  UNJAM_PORTABLE void set_aside(StintEnd end) {
     if (team_.leads()) {
       if (runner_.has_moved()) rank_.count(Counter::kContextSaves);
       notes_.last_unfinished = true;
     }
-    runner_.let_go(outcome);
+    runner_.let_go(end);
     if (direct_) join_in();
   }
 
-  UNJAM_PORTABLE void finish(Outcome outcome) {
-    runner_.let_go(outcome);
+  UNJAM_PORTABLE void finish(StintEnd end) {
+    runner_.let_go(end);
     if (!team_.leads()) return;
-    if (outcome == Outcome::kMismatch) rank_.signal(rank_.board->alarm);
+    if (end == StintEnd::kMismatch) rank_.signal(rank_.board->alarm);
     if (direct_) {
-      presence_.note_own_ticket(outcome != Outcome::kDone);
+      presence_.note_own_ticket(end != StintEnd::kDone);
     } else {
-      Jobs(rank_).add(runner_.job(), 1, outcome != Outcome::kDone);
+      Jobs(rank_).add(runner_.job(), 1, end != StintEnd::kDone);
     }
   }
 

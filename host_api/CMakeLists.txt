@@ -8,18 +8,16 @@ find_package(nlohmann_json REQUIRED)
 # It runs only when something has stalled, and JSON is slow to optimise.
 set_source_files_properties(monitor/story.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
+# All that works on any device and mesh, which the simulator shares.
 add_library(
-  unjam SHARED
+  unjam_runtime OBJECT
   batch.cpp
-  c_api.cpp
   callbacks.cpp
   context.cpp
-  device_choice.cpp
   group.cpp
   group_builder.cpp
   groups.cpp
   job_table.cpp
-  launchers.cpp
   monitor/doctor.cpp
   monitor/monitor.cpp
   monitor/observer.cpp
@@ -37,12 +35,18 @@ add_library(
   waiting.cpp
   wording.cpp
   work.cpp)
+target_link_libraries(unjam_runtime PUBLIC unjam_daemon unjam_diagnosis
+                                           nlohmann_json::nlohmann_json)
+unjam_compile_as_one(unjam_runtime)
+set_target_properties(unjam_runtime PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+
+add_library(unjam SHARED c_api.cpp device_choice.cpp join.cpp launchers.cpp)
 add_library(unjam::unjam ALIAS unjam)
 target_include_directories(unjam PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(unjam PUBLIC cxx_std_20)
 target_compile_definitions(unjam PRIVATE UNJAM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(unjam PRIVATE unjam_daemon unjam_diagnosis nlohmann_json::nlohmann_json)
+target_link_libraries(unjam PRIVATE unjam_runtime unjam_gpu)
 target_link_options(unjam PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(unjam PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH "")
 if(NOT SKBUILD)

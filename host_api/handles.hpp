@@ -45,6 +45,9 @@ struct Access {
   }
 };
 
+// After Runtime::join. Makes the group of all ranks, and waits until all have.
+Context finish_joining(const std::shared_ptr<Runtime>& runtime);
+
 // What an abort by this rank fails its groups with.
 Status aborted_by(int rank, std::string_view reason);
 

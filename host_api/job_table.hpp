@@ -2,7 +2,6 @@
 
 // The host's record of every unfinished job. The caller holds Rank::mutex.
 
-#include <condition_variable>
 #include <deque>
 
 #include "daemon_kernel/launcher.hpp"
@@ -120,7 +119,7 @@ class JobTable {
   bool empty() const { return in_use_ == 0; }
   u64 calls_started() const { return calls_started_; }
   u64 calls_finished() const { return calls_finished_; }
-  std::condition_variable& finished() { return finished_; }
+  Condition& finished() { return finished_; }
   Callbacks& callbacks() { return callbacks_; }
 
  private:
@@ -149,7 +148,7 @@ class JobTable {
   u64 calls_started_ = 0;
   u64 calls_finished_ = 0;
   Clock::time_point earliest_deadline_ = Clock::time_point::max();
-  std::condition_variable finished_;
+  Condition finished_;
   Callbacks callbacks_;
 };
 

@@ -5,7 +5,7 @@
 namespace unjam::core {
 
 Rank::Rank(std::string job_name, int own_rank, int job_size, const Settings& chosen,
-           std::unique_ptr<Device> own_device)
+           std::unique_ptr<Device> own_device, std::shared_ptr<Mesh> own_mesh)
     : job(std::move(job_name)),
       rank(own_rank),
       size(job_size),
@@ -13,7 +13,7 @@ Rank::Rank(std::string job_name, int own_rank, int job_size, const Settings& cho
       device(std::move(own_device)),
       daemon(*device, slots_for(settings),
              settings.max_blocks.value_or(device->traits().default_blocks), settings.policy),
-      mesh(size),
+      mesh_owner(std::move(own_mesh)),
       exchange(mesh, rank, settings.timeout),
       heaps(device->memory(), mesh, rank, size),
       pinned([this](u64 wanted) {

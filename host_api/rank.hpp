@@ -21,7 +21,7 @@ inline u32 slots_for(const Settings& settings) {
 // The services that every part of a context uses.
 struct Rank {
   Rank(std::string job_name, int own_rank, int job_size, const Settings& chosen,
-       std::unique_ptr<Device> own_device);
+       std::unique_ptr<Device> own_device, std::shared_ptr<Mesh> own_mesh);
 
   const Origin origin;
   const std::string job;  // Its name on this host.
@@ -30,7 +30,8 @@ struct Rank {
   const Settings settings;
   const std::unique_ptr<Device> device;
   DaemonMemory daemon;
-  Mesh mesh;
+  const std::shared_ptr<Mesh> mesh_owner;
+  Mesh& mesh = *mesh_owner;
   Exchange exchange;
   Heaps heaps;
   std::vector<std::shared_ptr<void>> pinned_blocks;

@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "base/fail.hpp"
-#include "host_api/device_choice.hpp"
 #include "host_api/group_builder.hpp"
 
 namespace unjam::core {
@@ -40,8 +39,8 @@ Undrained& undrained() {
 }  // namespace
 
 Runtime::Runtime(std::string job, int own_rank, int size, const Settings& settings,
-                 std::unique_ptr<Device> device)
-    : rank(std::move(job), own_rank, size, settings, std::move(device)),
+                 std::unique_ptr<Device> device, std::shared_ptr<Mesh> mesh)
+    : rank(std::move(job), own_rank, size, settings, std::move(device), std::move(mesh)),
       groups(rank),
       launcher(*rank.device, rank.daemon.view(),
                {[this] {
@@ -62,18 +61,19 @@ Runtime::Runtime(std::string job, int own_rank, int size, const Settings& settin
       monitor_(rank, groups, jobs, launcher) {}
 
 std::shared_ptr<Runtime> Runtime::open(std::string job, int rank, int size,
-                                       const Settings& settings, std::optional<int> gpu) {
+                                       const Settings& settings, std::unique_ptr<Device> device,
+                                       std::shared_ptr<Mesh> mesh) {
   // A forked child has neither the threads to join nor a right to the GPU's memory.
   const auto destroy = [](const Runtime* runtime) {
     if (!runtime->rank.origin.is_foreign()) delete runtime;
   };
-  return {new Runtime(std::move(job), rank, size, settings, open_device(settings.device, gpu)),
+  return {new Runtime(std::move(job), rank, size, settings, std::move(device), std::move(mesh)),
           destroy};
 }
 
-void Runtime::join(Bootstrap& bootstrap) {
+void Runtime::join(const std::function<void()>& connect_mesh) {
   monitor_.start();  // First, so that `unjam status` gets an answer while peers are missing.
-  rank.mesh.open(bootstrap.connect(rank.settings.timeout));
+  connect_mesh();
   agree_with_peers();
   launcher.start();
 }
@@ -190,7 +190,8 @@ Counters Runtime::counters() {
 bool Runtime::wait_for_jobs(std::chrono::milliseconds limit) {
   std::unique_lock lock(rank.mutex);
   jobs.reap();
-  return jobs.finished().wait_for(lock, limit, [&] { return jobs.pending() == 0; });
+  return jobs.finished().wait_until(lock, Clock::now() + limit,
+                                    [&] { return jobs.pending() == 0; });
 }
 
 bool Runtime::has_drained() {
@@ -218,7 +219,7 @@ void Runtime::stop_everything(const Status& status) {
   launcher.stop();
   const auto deadline = Clock::now() + 100ms;
   while (launcher.statistics().running != 0 && Clock::now() < deadline) {
-    std::this_thread::sleep_for(100us);
+    sleep_for(100us);
   }
   monitor_.stop();
 }

@@ -6,7 +6,6 @@
 
 #include "host_api/monitor/monitor.hpp"
 #include "host_api/submitter.hpp"
-#include "transport/bootstrap.hpp"
 
 namespace unjam::core {
 
@@ -14,14 +13,15 @@ class Runtime {
  public:
   // A rank that has yet to join. close() must come before the last reference goes.
   static std::shared_ptr<Runtime> open(std::string job, int rank, int size,
-                                       const Settings& settings, std::optional<int> gpu);
+                                       const Settings& settings, std::unique_ptr<Device> device,
+                                       std::shared_ptr<Mesh> mesh);
   static void close(const std::shared_ptr<Runtime>& runtime);
 
   Runtime(std::string job, int own_rank, int size, const Settings& settings,
-          std::unique_ptr<Device> device);
+          std::unique_ptr<Device> device, std::shared_ptr<Mesh> mesh);
 
   // The two ends of joining, with the first group made in between. Each waits for all ranks.
-  void join(Bootstrap& bootstrap);
+  void join(const std::function<void()>& connect_mesh);
   void confirm_join(std::span<const int> everyone);
 
   // Returns a group whose handle the caller must drop. `key` is the same on all members, and new.

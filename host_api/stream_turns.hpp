@@ -1,11 +1,11 @@
 #pragma once
 
 #include <algorithm>
-#include <condition_variable>
 #include <mutex>
 #include <optional>
 #include <vector>
 
+#include "base/thread.hpp"
 #include "unjam/types.hpp"
 
 namespace unjam::core {
@@ -42,7 +42,7 @@ class StreamTurns {
 
  private:
   std::mutex mutex_;
-  std::condition_variable freed_;
+  Condition freed_;
   std::vector<Stream> taken_;
 };
 

@@ -1,7 +1,5 @@
 // Submitter's ways of waiting for an async job.
 
-#include <thread>
-
 #include "base/fail.hpp"
 #include "base/thread.hpp"
 #include "daemon_kernel/jobs.hpp"
@@ -37,7 +35,7 @@ bool Submitter::await(const Outcome& outcome, Clock::time_point deadline, bool l
   const auto stop_polling = least(deadline, Clock::now() + kPollingTime);
   while (!test(outcome) && Clock::now() < stop_polling) {
     if (launches) launcher_.pump();
-    std::this_thread::yield();
+    yield_thread();
   }
   if (outcome.is_done()) return true;
   std::unique_lock lock(rank_.mutex);

@@ -8,7 +8,7 @@
 
 namespace unjam::core {
 
-enum class Outcome : u8 {
+enum class StintEnd : u8 {
   kMoving,  // It used up its steps, and is still held.
   kStalled,
   kDone,
@@ -17,7 +17,7 @@ enum class Outcome : u8 {
 };
 
 struct Stint {
-  Outcome outcome;
+  StintEnd end;
   u32 steps;
 };
 
@@ -77,11 +77,11 @@ class Runner {
 
   // Runs at most `steps` steps. Unless it returns kMoving, the caller must let_go().
   UNJAM_PORTABLE Stint run(u32 steps) {
-    if (failed_) return {Outcome::kFailed, 0};
+    if (failed_) return {StintEnd::kFailed, 0};
     bool waiting = false;
     for (u32 made = 0; made < steps;) {
       const Progress progress = advance();
-      if (progress == Progress::kDone) return {Outcome::kDone, made};
+      if (progress == Progress::kDone) return {StintEnd::kDone, made};
       if (progress == Progress::kMoved) {
         if (waiting && team_.leads()) space_.trust = after_answer(space_.trust);
         waiting = false, moved_ = true, ++made;
@@ -93,20 +93,20 @@ class Runner {
         const bool gives_up = team_.any((team_.leads() && loses_patience(waiting)) || pointless);
         waiting = true;
         if (!gives_up) continue;
-        if (!interpreter_.finds_mismatch()) return {Outcome::kStalled, made};
+        if (!interpreter_.finds_mismatch()) return {StintEnd::kStalled, made};
       }
       return {report_mismatch(), made};
     }
     const bool failed = team_.any(team_.leads() && space_.lane->has_failed());
-    return {failed ? Outcome::kFailed : Outcome::kMoving, steps};
+    return {failed ? StintEnd::kFailed : StintEnd::kMoving, steps};
   }
 
   // Frees the strand: for its next ticket, or for whoever resumes this one.
-  UNJAM_PORTABLE void let_go(Outcome outcome) {
-    const bool ends = outcome != Outcome::kMoving && outcome != Outcome::kStalled;
+  UNJAM_PORTABLE void let_go(StintEnd end) {
+    const bool ends = end != StintEnd::kMoving && end != StintEnd::kStalled;
     if (moved_ || ends) interpreter_.save(space_.strand->cursor);
     // Any one of the missing words will do: the ticket cannot go on before all have changed.
-    const u64 voice = outcome == Outcome::kStalled ? team_.max(watch_ ? team_.rank() + 1 : 0) : 0;
+    const u64 voice = end == StintEnd::kStalled ? team_.max(watch_ ? team_.rank() + 1 : 0) : 0;
     if (team_.rank() + 1 == most<u64>(voice, 1)) {
       // Hints for TaskQueue::inspect.
       device_atomic(space_.strand->watch_word).store(voice != 0 ? watch_.word : nullptr, kRelaxed);
@@ -147,14 +147,14 @@ class Runner {
     return static_cast<bool>(watch_);
   }
 
-  UNJAM_PORTABLE Outcome report_mismatch() {
+  UNJAM_PORTABLE StintEnd report_mismatch() {
     const bool first = team_.leads() && space_.lane->fail();
     if (first) {
       space_.lane->board->mismatch = interpreter_.explain_mismatch();
       // Publishes the record. Pairs with the acquire in Groups::find_mismatch.
       system_atomic(space_.lane->board->mismatched).store(1, kRelease);
     }
-    return team_.any(first) ? Outcome::kMismatch : Outcome::kFailed;
+    return team_.any(first) ? StintEnd::kMismatch : StintEnd::kFailed;
   }
 
   Team& team_;

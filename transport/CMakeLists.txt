@@ -8,5 +8,5 @@ add_library(
   fork.cpp
   heaps.cpp
   host_memory.cpp
-  mesh.cpp)
+  socket_mesh.cpp)
 target_link_libraries(unjam_transport PUBLIC unjam_options ${UNJAM_FMT} CUDA::cudart_static)

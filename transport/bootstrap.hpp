@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "transport/mesh.hpp"
+#include "transport/socket_mesh.hpp"
 #include "unjam/context.hpp"
 
 namespace unjam::core {

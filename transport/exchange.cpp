@@ -38,7 +38,7 @@ std::vector<std::string> Exchange::gather_bytes(u64 key, std::span<const int> me
   std::unique_lock lock(mutex_);
   parts_[key][rank_] = message;
   const auto deadline = deadline_in(timeout_);
-  for (bool late = false;; late = changed_.wait_until(lock, deadline) == std::cv_status::timeout) {
+  for (bool late = false;; late = !changed_.wait_until(lock, deadline)) {
     for (const auto& [peer, words] : parts_[kLastWordsKey]) {
       if (std::ranges::count(members, peer) != 0) throw Error(words.code, words.text);
     }

@@ -2,12 +2,12 @@
 
 // A host-side all-gather over the mesh, for setting up contexts and groups.
 
-#include <condition_variable>
 #include <cstring>
 #include <map>
 #include <span>
 #include <type_traits>
 
+#include "base/thread.hpp"
 #include "transport/mesh.hpp"
 
 namespace unjam::core {
@@ -59,7 +59,7 @@ class Exchange {
   int rank_;
   Nanoseconds timeout_;
   std::mutex mutex_;
-  std::condition_variable changed_;
+  Condition changed_;
   std::map<u64, std::map<int, Message>> parts_;
   std::map<u64, Status> cancelled_;
   u64 gone_ = 0;

@@ -1,20 +1,15 @@
 #pragma once
 
-// Control messages between the ranks of one host, over Unix sockets. No collective's data comes
-// this way, and no healthy collective waits for it.
+// Control messages between ranks. No collective's data comes this way, and no healthy collective
+// waits for it.
 
-#include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <string>
-#include <vector>
 
 #include "base/clock.hpp"
 #include "base/file.hpp"
 #include "base/portable.hpp"
-#include "transport/fork.hpp"
 #include "unjam/status.hpp"
 
 namespace unjam::core {
@@ -47,43 +42,23 @@ struct Message {
   std::shared_ptr<File> file = {};
 };
 
-// For connections that no mesh has yet. A send returns false if the socket is full for now.
-bool try_send(int socket, Message& message);
-std::optional<Message> decode(std::string_view datagram);
-
 class Mesh {
  public:
   using Handler = std::function<void(int peer, Message message)>;
 
-  explicit Mesh(int size);
+  virtual ~Mesh() = default;
 
-  // Takes a connection for each rank, once. Messages sent before are dropped.
-  void open(std::vector<UnsharedFile> sockets);
-
-  // From any thread. Never blocks: what the socket cannot take yet waits for poll(). Messages to
-  // one peer arrive in order; those to a peer that has gone are dropped.
-  void send(int peer, Message message);
-  bool is_backed_up(int peer);
+  // From any thread. Never blocks: what cannot go yet waits for poll(). Messages to one peer arrive
+  // in order; those to a peer that has gone, or to this rank, are dropped.
+  virtual void send(int peer, Message message) = 0;
+  virtual bool is_backed_up(int peer) = 0;
 
   // From one thread. Delivers what has come, waiting at most `limit` or until wake().
-  void poll(std::chrono::milliseconds limit, const Handler& handler);
-  void wake();
+  virtual void poll(std::chrono::milliseconds limit, const Handler& handler) = 0;
+  virtual void wake() = 0;
 
   // Sends what it still can, and hangs up. poll() must not be running.
-  void close();
-
- private:
-  struct Connection {
-    UnsharedFile socket;
-    std::deque<Message> unsent;
-  };
-
-  static void flush(Connection& connection);
-  void receive(int peer, const Handler& handler);
-
-  std::mutex mutex_;
-  std::vector<Connection> connections_;
-  File wake_;
+  virtual void close() = 0;
 };
 
 }  // namespace unjam::core

@@ -13,14 +13,6 @@
 namespace unjam::core {
 namespace {
 
-constexpr Timing kGpuTiming{.patience_ns = 8'000,
-                            .slice_ns = 100'000,
-                            .starve_ns = 5'000'000,
-                            .desk_ns = 20'000,
-                            .idle_ns = 200'000,
-                            .stall_ns = 1'000'000,
-                            .lifetime_ns = 100'000'000};
-
 bool launches_block() {
   const char* value = std::getenv("CUDA_LAUNCH_BLOCKING");
   return value != nullptr && std::strtol(value, nullptr, 10) != 0;

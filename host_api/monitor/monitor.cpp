@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "base/thread.hpp"
-
 namespace unjam::core {
 namespace {
 
@@ -16,18 +14,17 @@ constexpr std::chrono::milliseconds kGraceAfterDeath{1000};
 }  // namespace
 
 void Monitor::start() {
-  thread_ = std::thread([this] { serve(); });
+  thread_.start("unjam-monitor", [this] { serve(); });
 }
 
 void Monitor::stop() {
   stopping_.store(true, std::memory_order_relaxed);  // Read by serve(); the join orders the rest.
   rank_.mesh.wake();
-  if (thread_.joinable()) thread_.join();
+  thread_.join();
   status_.close();
 }
 
 void Monitor::serve() {
-  name_this_thread("unjam-monitor");
   auto tick = kTick;
   while (!stopping_.load(std::memory_order_relaxed)) {
     rank_.mesh.poll(tick, [this](int peer, Message message) { handle(peer, std::move(message)); });

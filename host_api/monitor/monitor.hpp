@@ -4,7 +4,6 @@
 // while the driver's lock is held, and no healthy collective waits for it.
 
 #include <atomic>
-#include <thread>
 
 #include "host_api/monitor/doctor.hpp"
 #include "host_api/monitor/rescuer.hpp"
@@ -36,7 +35,7 @@ class Monitor {
   StatusServer status_{rank_.job, rank_.rank};
   Rescuer rescuer_{rank_, groups_, jobs_, rescue_survey_};
   Doctor doctor_{rank_, groups_, jobs_, doctors_survey_, status_};
-  std::thread thread_;
+  Service thread_;
   std::atomic<bool> stopping_ = false;
   u64 said_goodbye_ = 0;
   std::vector<std::pair<int, Clock::time_point>> gone_;  // And when their groups fail.

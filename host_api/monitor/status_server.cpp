@@ -16,6 +16,7 @@ bool would_block() { return errno == EAGAIN || errno == EINTR; }
 }  // namespace
 
 StatusServer::StatusServer(const std::string& job, int rank) {
+  if (simulation != nullptr) return;
   File file(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const AbstractAddress address(fmt::format("{}{}-{}", status_name_prefix(), job, rank));
   if (bind(file.get(), address.get(), address.length) == 0 && listen(file.get(), SOMAXCONN) == 0) {

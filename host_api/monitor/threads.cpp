@@ -9,6 +9,8 @@
 #include <fstream>
 #include <random>
 
+#include "base/simulation.hpp"
+
 namespace unjam::core {
 namespace {
 
@@ -55,12 +57,18 @@ u64 sleeps_of(const fs::path& task) {
 }  // namespace
 
 u64 process_key() {
+  if (simulation != nullptr) return simulation->process_key();
   // Process ids alone repeat among containers, and the random number among forks.
   static const u64 random = std::random_device()();
   return mix(random, getpid()) | 1;
 }
 
 void count_threads(Snapshot& snapshot) {
+  if (simulation != nullptr) {
+    snapshot.host.parked = 1;
+    snapshot.awake = simulation->program_threads();
+    return;
+  }
   std::error_code error;
   u64 parked = 0;
   std::vector<u64> awake;

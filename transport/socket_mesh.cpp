@@ -1,4 +1,4 @@
-#include "transport/mesh.hpp"
+#include "transport/socket_mesh.hpp"
 
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -66,17 +66,18 @@ std::optional<Message> decode(std::string_view datagram) {
   return message;
 }
 
-Mesh::Mesh(int size) : connections_(size), wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+SocketMesh::SocketMesh(int size)
+    : connections_(size), wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!wake_) fail_system("create an event descriptor");
 }
 
-void Mesh::open(std::vector<UnsharedFile> sockets) {
+void SocketMesh::open(std::vector<UnsharedFile> sockets) {
   const std::lock_guard lock(mutex_);
   for (std::size_t i = 0; i < sockets.size(); ++i) connections_[i].socket = std::move(sockets[i]);
   wake();
 }
 
-void Mesh::send(int peer, Message message) {
+void SocketMesh::send(int peer, Message message) {
   const std::lock_guard lock(mutex_);
   Connection& connection = connections_[peer];
   if (!connection.socket) return;
@@ -84,19 +85,19 @@ void Mesh::send(int peer, Message message) {
   flush(connection);
 }
 
-bool Mesh::is_backed_up(int peer) {
+bool SocketMesh::is_backed_up(int peer) {
   const std::lock_guard lock(mutex_);
   return !connections_[peer].unsent.empty();
 }
 
-void Mesh::flush(Connection& connection) {
+void SocketMesh::flush(Connection& connection) {
   while (!connection.unsent.empty() &&
          try_send(connection.socket.get(), connection.unsent.front())) {
     connection.unsent.pop_front();
   }
 }
 
-void Mesh::poll(std::chrono::milliseconds limit, const Handler& handler) {
+void SocketMesh::poll(std::chrono::milliseconds limit, const Handler& handler) {
   std::vector<pollfd> watched;
   {
     const std::lock_guard lock(mutex_);
@@ -115,7 +116,7 @@ void Mesh::poll(std::chrono::milliseconds limit, const Handler& handler) {
   }
 }
 
-void Mesh::receive(int peer, const Handler& handler) {
+void SocketMesh::receive(int peer, const Handler& handler) {
   Connection& connection = connections_[peer];
   std::array<char, kMaxTextBytes> text{};
   for (;;) {
@@ -145,9 +146,9 @@ void Mesh::receive(int peer, const Handler& handler) {
   handler(peer, {Topic::kHangUp});
 }
 
-void Mesh::wake() { eventfd_write(wake_.get(), 1); }
+void SocketMesh::wake() { eventfd_write(wake_.get(), 1); }
 
-void Mesh::close() {
+void SocketMesh::close() {
   const std::lock_guard lock(mutex_);
   for (Connection& connection : connections_) {
     flush(connection);
