@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "host_api/monitor/snapshot.hpp"
 #include "host_api/wording.hpp"
 
 namespace unjam::core {
@@ -106,7 +107,7 @@ void JobTable::finish(JobRecord& record, const Status& status) {
     HostLane* const lane = call.lane;
     const u64 tag = call.number;
     if (!lane->shape.tagged) continue;
-    lane->finished_tags[HostLane::bucket_of(tag)] += mix(1, tag);
+    lane->finished_tags[HostLane::bucket_of(tag)] += weight_of_tag(tag);
     const auto last = lane->pending_tags.find(tag);
     if (last != lane->pending_tags.end() && last->second.job_id == record.job.id) {
       lane->pending_tags.erase(last);

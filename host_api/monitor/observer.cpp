@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host_api/monitor/threads.hpp"
+#include "host_api/wording.hpp"
 
 namespace unjam::core {
 namespace {
@@ -34,8 +35,8 @@ void add_group(const GroupState& group, Snapshot& snapshot) {
 u64 needs_of(const StartedCall& call, u64 others) {
   const GroupState& group = *call.group;
   const LaneShape& shape = call.lane->shape;
-  if (shape.tagged || call.collective == Collective::kBarrier) return others;
-  if (call.count == 0) return 0;  // So has an uneven all-to-all.
+  if (shape.tagged || !has_count(call.collective)) return others;
+  if (call.count == 0) return 0;
   const bool at_root = call.root == group.self;
   switch (call.collective) {
     case Collective::kSend:

@@ -11,6 +11,13 @@ std::optional<Place> look_up(const std::unordered_map<u64, u32>& places, u32 ran
   return found != places.end() ? std::optional(Place{rank, found->second}) : std::nullopt;
 }
 
+// Modulo 2^64, by Newton's method.
+u64 inverse_of(u64 odd) {
+  u64 inverse = odd;
+  for (int round = 0; round < 5; ++round) inverse *= 2 - odd * inverse;
+  return inverse;
+}
+
 }  // namespace
 
 Scene::Index::Index(const Snapshot& snapshot) : first_calls(snapshot.jobs.size(), kNone) {
@@ -29,8 +36,10 @@ Scene::Index::Index(const Snapshot& snapshot) : first_calls(snapshot.jobs.size()
   std::unordered_map<u64, u64> uses;  // Of each tag.
   for (u32 i = 0; i < snapshot.calls.size(); ++i) {
     const Snapshot::Call& call = snapshot.calls[i];
-    const u64 number = mix(mix(call.lane, lane(call.lane).history), call.number);
-    names.push_back(mix(number, uses[number]++));
+    const u64 number = mix(call.lane, call.number);
+    // As it will be once the tag's earlier calls have finished.
+    histories.push_back(lane(call.lane).history + uses[number]++ * weight_of_tag(call.number));
+    names.push_back(mix(number, histories.back()));
     calls[names.back()] = i;
     first_calls[call.job] = least(first_calls[call.job], i);
     u32& first = first_on_lane.try_emplace(call.lane, i).first->second;
@@ -54,9 +63,15 @@ Standing Scene::standing(CallAt call, u32 rank) const {
   const Snapshot::Call& known = (*this)[call];
   const Snapshot::Lane lane = theirs.lane(known.lane);
   if (!theirs.groups.contains(known.group)) return {};
-  if (lane.history != indexes_[call.rank].lane(known.lane).history) return {};
-  const bool is_ahead = known.tagged != 0 || known.number >= lane.calls;
-  return {is_ahead ? Standing::kNotStarted : Standing::kFinished};
+  const u64 difference = indexes_[call.rank].histories[call.index] - lane.history;
+  if (known.tagged == 0) {
+    if (difference != 0) return {};
+    return {known.number >= lane.calls ? Standing::kNotStarted : Standing::kFinished};
+  }
+  // A small number only if the histories differ in nothing but calls with this tag.
+  constexpr u64 kMostCallsBehind = 1U << 24;
+  const u64 calls_behind = difference * inverse_of(weight_of_tag(known.number));
+  return {calls_behind < kMostCallsBehind ? Standing::kNotStarted : Standing::kInDoubt};
 }
 
 std::optional<CallAt> Scene::first_call_of(JobAt job) const {

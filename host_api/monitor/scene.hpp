@@ -66,7 +66,8 @@ class Scene {
     std::unordered_map<u64, u32> first_on_lane;
     std::vector<u32> first_calls;  // By job.
     std::vector<u32> blockers;     // By job.
-    std::vector<u64> names;        // By call.
+    std::vector<u64> histories;    // By call, like the next.
+    std::vector<u64> names;
   };
 
   std::vector<Snapshot> snapshots_;

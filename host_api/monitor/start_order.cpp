@@ -1,6 +1,7 @@
 #include "host_api/monitor/start_order.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "host_api/monitor/graph.hpp"
 
@@ -9,7 +10,8 @@ namespace {
 
 // A path leads from a call X to a call Y if some rank has not got to X, and is at Y, which it
 // started first. To keep the graph small, the paths pass through a line of nodes for each rank: the
-// one at place j stands for all that the rank started before its job j.
+// one at place j stands for all that the rank started before its job j. A call also leads to the
+// one before it on its lane, which can hold it up although all members have got to it.
 class OrderGraph {
  public:
   explicit OrderGraph(const Scene& scene) : scene_(scene), lines_(scene.ranks()) {
@@ -42,6 +44,7 @@ class OrderGraph {
     const std::vector<u32>& line = lines_[call.rank];
     if (scene_[job].reach != Reach::kNotYet) graph_.add_edge(line[job.index + 1], node);
     if (scene_[job].reach != Reach::kReached) graph_.add_edge(node, line[job.index]);
+    follow_lane(call, node);
     for (u32 peer = 0; is_new && peer < scene_.ranks(); ++peer) {
       if (contains(scene_[call].members, peer) &&
           scene_.standing(call, peer).kind == Standing::kNotStarted) {
@@ -50,9 +53,20 @@ class OrderGraph {
     }
   }
 
+  void follow_lane(CallAt at, u32 node) {
+    const Snapshot::Call& call = scene_[at];
+    const u64 sequence = mix(mix(at.rank, call.lane), call.tagged != 0 ? call.number : 0);
+    const auto [last, is_first] = last_in_sequence_.try_emplace(sequence, at);
+    const CallAt before = std::exchange(last->second, at);
+    if (!is_first && scene_[before].number <= call.number) {
+      graph_.add_edge(node, nodes_[scene_.name_of(before)]);
+    }
+  }
+
   const Scene& scene_;
   std::vector<std::vector<u32>> lines_;
   std::unordered_map<u64, u32> nodes_;  // By the call's name.
+  std::unordered_map<u64, CallAt> last_in_sequence_;
   Graph graph_;
 };
 

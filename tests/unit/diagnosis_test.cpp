@@ -154,6 +154,20 @@ TEST(StartOrder, ACallThatAPeerHasFinishedIsNotTakenForMissing) {
             kNobody);
 }
 
+// All have got to the second call on lane 1, but rank 0 is kept from the first.
+TEST(StartOrder, ACircleCanRunAlongALane) {
+  EXPECT_EQ(crossed({Starter().starts(2).starts(1, Reach::kNotYet).starts(1),
+                     Starter().has_finished(1).starts(1)}),
+            kBoth);
+}
+
+// Rank 0's batch keeps the first use of tag 7 pending.
+TEST(StartOrder, RanksMayDifferInHowManyUsesOfATagHaveFinished) {
+  EXPECT_EQ(crossed({Starter().starts_tag(1, 7).starts(2).in_the_same_job(),
+                     Starter().has_finished(1, weight_of_tag(7)).starts_tag(1, 7)}),
+            kBoth);
+}
+
 TEST(StartOrder, ATagsSecondUseIsAnotherCall) {
   EXPECT_EQ(crossed({Starter().starts_tag(1, 7).starts_tag(1, 7),
                      Starter().starts_tag(1, 7).starts_tag(1, 8)}),
