@@ -36,6 +36,8 @@ GroupState& Groups::add(u64 key, std::vector<int> members) {
 }
 
 void Groups::leave(GroupState& group) {
+  // A member that has not yet heard of the failure would blame this rank for leaving.
+  if (!group.status.ok()) return tell_of_failure(group);
   for (u32 member = 0; member < group.size(); ++member) {
     const SharedLanes lanes = lanes_shared_with(member, false);
     CallCounts counts{};
@@ -110,7 +112,11 @@ void Groups::fail(GroupState& group, const Status& status, Tell tell) {
   }
   rank_.daemon.announce_failure();
   rank_.exchange.cancel(group.key, status);
-  if (tell == Tell::kNobody) return;
+  if (tell == Tell::kPeers) tell_of_failure(group);
+}
+
+void Groups::tell_of_failure(const GroupState& group) {
+  const Status& status = group.status;
   for (const int rank : group.ranks) {
     rank_.mesh.send(rank, {Topic::kFailure, status.code(), group.key, 0, 0, status.message()});
   }

@@ -54,6 +54,7 @@ class Groups {
     u32 epoch;
   };
 
+  void tell_of_failure(const GroupState& group);
   void note_leaving(GroupState& group, int peer, const std::string& counts);
   void find_mismatch(GroupState& group);
 

@@ -17,6 +17,9 @@ constexpr Nanoseconds kSuspiciousAge = 400ms;
 constexpr Nanoseconds kRoundGap = 400ms;
 constexpr Nanoseconds kLookPeriod = 100ms;
 
+// A rank that was stopped for so long gets as long again to catch up, before it blames anyone.
+constexpr Nanoseconds kLongAbsence = 1s;
+
 // Leaves room in a message for the story. Ending any one group breaks the circle.
 constexpr std::size_t kMostGroupsEnded = 128;
 
@@ -36,10 +39,11 @@ Nanoseconds unreported_age(const Snapshot& snapshot) {
 }  // namespace
 
 void Doctor::tick() {
+  const auto now = Clock::now();
+  if (now - std::exchange(last_tick_, now) >= kLongAbsence) caught_up_at_ = now + kLongAbsence;
   if (!survey_.is_open() && needs_a_look()) survey_.open();
   std::optional<Scene> scene = survey_.try_close();
   if (!scene) return;
-  const auto now = Clock::now();
   if (now - before_at_ < kShortestComparison) before_ = {};
   examine(*scene);
   before_ = std::move(*scene);
@@ -111,6 +115,7 @@ void Doctor::carry_out(const Message& verdict) {
 bool Doctor::should_report(const Scene& scene, const Waits& waits) const {
   const Nanoseconds threshold = rank_.settings.stall_report;
   const u64 waiting = waits.waiting();
+  if (last_tick_ < caught_up_at_) return false;
   if (!contains(waiting, rank_.rank) || unreported_age(scene[rank_.rank]) < threshold) return false;
   for (int lower = 0; lower < rank_.rank; ++lower) {
     const Nanoseconds age = unreported_age(scene[lower]);

@@ -34,6 +34,8 @@ class Doctor {
   Scene before_;
   Clock::time_point before_at_;
   Clock::time_point next_look_;
+  Clock::time_point last_tick_ = Clock::now();
+  Clock::time_point caught_up_at_;
 };
 
 }  // namespace unjam::core

@@ -61,6 +61,7 @@ void Monitor::handle(int peer, Message message) {
     case Topic::kReported: return jobs_.note_reported();
     case Topic::kGoodbye:
       said_goodbye_ |= only(peer);
+      doctors_survey_.note_goodbye(peer);
       if (message.code == Code::kOk) groups_.note_stopped(peer);
       return;
     case Topic::kHangUp:

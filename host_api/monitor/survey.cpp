@@ -39,6 +39,11 @@ std::optional<Scene> Survey::try_close() {
   for (const std::string& answer : std::exchange(answers_, {})) {
     snapshots.push_back(Snapshot::decode(answer).value_or(Snapshot{}));
   }
+  // A rank that has said goodbye is not silent: it has nothing pending.
+  for (u64 rest = departed_; rest != 0; rest = without_first(rest)) {
+    Snapshot& snapshot = snapshots[first_of(rest)];
+    if (snapshot.is_silent()) snapshot.host.process = mix(round_, rest) | 1;
+  }
   snapshots[rank_.rank] = observer_.look();
   return Scene(std::move(snapshots));
 }

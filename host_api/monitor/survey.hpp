@@ -17,6 +17,7 @@ class Survey {
   static void answer(Rank& rank, const Observer& observer, int peer, const Message& question);
   void deliver(int peer, const Message& piece);
   void note_gone(int peer) { gone_ |= only(peer); }
+  void note_goodbye(int peer) { departed_ |= only(peer); }
 
   bool is_open() const { return !answers_.empty(); }
   void open();
@@ -27,7 +28,8 @@ class Survey {
   Rank& rank_;
   const Observer& observer_;
   u64 round_;
-  u64 gone_ = 0;  // Ranks, like the next.
+  u64 gone_ = 0;  // Ranks, like the next two.
+  u64 departed_ = 0;
   u64 unanswered_ = 0;
   std::vector<std::string> answers_;  // By rank.
   Clock::time_point end_;
