@@ -24,7 +24,7 @@ class Layout {
 
 }  // namespace
 
-DaemonMemory::DaemonMemory(Device& device, u32 slots, u32 max_blocks, Policy policy) {
+DaemonMemory::DaemonMemory(Device& device, u32 slots, u32 max_blocks, Policy policy, bool traces) {
   const u32 entries = std::bit_ceil(slots);
   u64 zeroed_bytes = 0;
   const auto lay_out = [&] {
@@ -40,6 +40,7 @@ DaemonMemory::DaemonMemory(Device& device, u32 slots, u32 max_blocks, Policy pol
     view_.submitted = {on_host.take<u64>(entries), entries - 1};
     view_.completions = {on_host.take<u64>(entries), entries - 1};
     view_.submissions = on_host.take<Submission>(slots);
+    if (traces) view_.trace = on_host.take<TraceRing>();
     return std::pair(on_device.bytes(), on_host.bytes());
   };
   const auto [device_bytes, host_bytes] = lay_out();

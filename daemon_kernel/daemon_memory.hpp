@@ -34,7 +34,7 @@ class BoardWatch {
 
 class DaemonMemory {
  public:
-  DaemonMemory(Device& device, u32 slots, u32 max_blocks, Policy policy);
+  DaemonMemory(Device& device, u32 slots, u32 max_blocks, Policy policy, bool traces);
 
   const RankView& view() const { return view_; }
   u64 device_bytes() const { return device_bytes_; }

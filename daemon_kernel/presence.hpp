@@ -78,9 +78,11 @@ class Presence {
   }
 
   // The block's last access to memory: the host may free everything once all blocks are past it.
-  UNJAM_PORTABLE void end() {
+  UNJAM_PORTABLE void end(u64 now_ns, u32 block) {
     if (own_.enlisted) resign();
-    if (instance_.role == Role::kBackground) return end_background();
+    if (instance_.role == Role::kBackground) return end_background(now_ns);
+    // Blocks that have kept to their own tickets have nobody in charge.
+    if (own_.in_charge || (block == 0 && own_.own_tickets != 0)) trace_exit(now_ns, false);
     jobs_.add(instance_.job, kTallyBlock + own_.own_tickets, own_.own_failed);
   }
 
@@ -139,7 +141,7 @@ class Presence {
     return device_atomic(rank_.state->workers).fetch_sub(1, kAcqRel) - 1;
   }
 
-  UNJAM_PORTABLE void end_background() {
+  UNJAM_PORTABLE void end_background(u64 now_ns) {
     RankState& state = *rank_.state;
     auto flags = device_atomic(state.seat_flags[instance_.seat]);
     auto tally = device_atomic(state.seat_tally[instance_.seat]);
@@ -150,8 +152,25 @@ class Presence {
     u64 exit = instance_.launch << kExitBits | flags.exchange(0, kRelaxed);
     // A job posted later than this rings the doorbell instead. Pairs with Jobs::post.
     if (low_half(device_atomic(state.posted).load(kRelaxed)) != 0) exit |= kExitLeftPosted;
+    trace_exit(now_ns, (exit & kExitStalled) != 0);
     // Pairs with the acquire in Launcher::note_exits.
     system_atomic(rank_.board->exits[instance_.seat]).store(exit, kRelease);
+  }
+
+  UNJAM_PORTABLE void trace_exit(u64 now_ns, bool stalled) const {
+    if (rank_.trace == nullptr) return;
+    rank_.record({own_.started_ns,
+                  now_ns,
+                  0,
+                  0,
+                  0,
+                  TraceEvent::kInstance,
+                  0,
+                  static_cast<u8>(instance_.role),
+                  stalled,
+                  {},
+                  {},
+                  {}});
   }
 
   PresenceSpace& own_;

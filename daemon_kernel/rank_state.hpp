@@ -5,6 +5,7 @@
 #include <array>
 
 #include "collectives/express_plan.hpp"
+#include "daemon_kernel/trace.hpp"
 #include "scheduler/tag_matcher.hpp"
 #include "scheduler/task_queue.hpp"
 
@@ -98,6 +99,7 @@ struct RankState {
   u32 workers;  // Blocks that may be scanning the task queue.
   u32 arrivals_written;
   u32 completions_written;
+  u32 events_written;
   u64 posted;   // Async jobs that streams have announced | those of them that are unfinished.
   u64 signals;  // Source of fresh values for the board.
   std::array<u32, kSeats> seat_tally;
@@ -116,6 +118,7 @@ struct RankView {
   SlotQueue submitted;    // From the host: jobs whose buffers are ready.
   SlotQueue arrivals;     // From the device: jobs that their streams have reached.
   SlotQueue completions;  // To the host.
+  TraceRing* trace;       // Null unless UNJAM_TRACE is set.
   Timing timing;
   u32 max_blocks;
   Policy policy;
@@ -124,6 +127,11 @@ struct RankView {
   UNJAM_PORTABLE void signal(u64& word) const {
     const u64 fresh = device_atomic(state->signals).fetch_add(1, kRelaxed) + 1;
     system_atomic(word).store(fresh, kRelease);  // Pairs with BoardWatch::read.
+  }
+
+  UNJAM_PORTABLE void record(const TraceEvent& event) const {
+    // Only hands out positions.
+    trace->write(device_atomic(state->events_written).fetch_add(1, kRelaxed), event);
   }
 
   UNJAM_PORTABLE void count(Counter counter) const {

@@ -21,6 +21,7 @@ struct WorkerNotes {
   bool last_unfinished;
   bool relieved;
   bool found_nothing;
+  bool preempted;  // By the ticket in hand.
 };
 
 // The team's shared memory.
@@ -49,7 +50,7 @@ class Worker {
 
   UNJAM_PORTABLE void run() {
     if (team_.leads()) {
-      notes_ = {team_.now_ns(), 0, {}, false, false, !direct_};
+      notes_ = {team_.now_ns(), 0, {}, false, false, !direct_, false};
       presence_.begin(notes_.relief_ns);
     }
     if (!direct_) join_in();
@@ -68,7 +69,7 @@ class Worker {
       if (!runner_.holds() || !run_ticket()) rest();
     }
     if (runner_.holds()) set_aside(StintEnd::kMoving);
-    if (team_.leads()) presence_.end();
+    if (team_.leads()) presence_.end(team_.now_ns(), block_);
   }
 
  private:
@@ -144,7 +145,8 @@ class Worker {
         runner_.describe(claim.task->call, claim.task->job, claim.ticket, claim.at_front);
       }
       const bool another = claim.lane != notes_.last.lane || claim.ticket != notes_.last.ticket;
-      if (notes_.last_unfinished && another) rank_.count(Counter::kPreemptions);
+      notes_.preempted = notes_.last_unfinished && another;
+      if (notes_.preempted) rank_.count(Counter::kPreemptions);
       notes_.last = claim;
       notes_.last_unfinished = false;
       notes_.taken_up_ns = team_.now_ns();
@@ -170,17 +172,39 @@ class Worker {
     return moved;
   }
 
+  UNJAM_PORTABLE void let_go(StintEnd end) {
+    // First, since the task may vanish with the strand's release.
+    if (rank_.trace != nullptr && team_.leads()) {
+      const Claim& claim = notes_.last;
+      const CallSpec& call = claim.task != nullptr ? claim.task->call : instance_.call;
+      const Operation& operation = call.operation;
+      rank_.record({notes_.taken_up_ns,
+                    team_.now_ns(),
+                    operation.count,
+                    call.shape.tagged ? call.tag : call.place.ordinal,
+                    claim.lane->key,
+                    TraceEvent::kStint,
+                    static_cast<u8>(block_),
+                    static_cast<u8>(end),
+                    notes_.preempted,
+                    operation.collective,
+                    operation.type,
+                    {}});
+    }
+    runner_.let_go(end);
+  }
+
   UNJAM_PORTABLE void set_aside(StintEnd end) {
     if (team_.leads()) {
       if (runner_.has_moved()) rank_.count(Counter::kContextSaves);
       notes_.last_unfinished = true;
     }
-    runner_.let_go(end);
+    let_go(end);
     if (direct_) join_in();
   }
 
   UNJAM_PORTABLE void finish(StintEnd end) {
-    runner_.let_go(end);
+    let_go(end);
     if (!team_.leads()) return;
     if (end == StintEnd::kMismatch) rank_.signal(rank_.board->alarm);
     if (direct_) {

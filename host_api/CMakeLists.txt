@@ -31,6 +31,9 @@ add_library(
   runtime.cpp
   settings.cpp
   submitter.cpp
+  trace/timeline.cpp
+  trace/trace_file.cpp
+  trace/tracer.cpp
   unique_id.cpp
   waiting.cpp
   wording.cpp

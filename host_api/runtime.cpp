@@ -72,6 +72,7 @@ std::shared_ptr<Runtime> Runtime::open(std::string job, int rank, int size,
 }
 
 void Runtime::join(const std::function<void()>& connect_mesh) {
+  if (!rank.settings.trace.empty()) tracer_.emplace(rank, groups);
   monitor_.start();  // First, so that `unjam status` gets an answer while peers are missing.
   connect_mesh();
   agree_with_peers();
@@ -166,7 +167,7 @@ GroupState& Runtime::make_group(u64 key, std::vector<int> members) {
 void Runtime::drop_group(GroupState& group) {
   if (rank.origin.is_foreign()) return;
   const std::lock_guard lock(rank.mutex);
-  groups.leave(group);
+  if (submitter.refusal().ok()) groups.leave(group);  // Else it has left all groups already.
   group.has_handle = false;
   groups.release_if_unused(group);
 }
@@ -221,6 +222,7 @@ void Runtime::stop_everything(const Status& status) {
   while (launcher.statistics().running != 0 && Clock::now() < deadline) {
     sleep_for(100us);
   }
+  tracer_.reset();
   monitor_.stop();
 }
 

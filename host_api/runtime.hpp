@@ -6,6 +6,7 @@
 
 #include "host_api/monitor/monitor.hpp"
 #include "host_api/submitter.hpp"
+#include "host_api/trace/tracer.hpp"
 
 namespace unjam::core {
 
@@ -46,6 +47,7 @@ class Runtime {
   bool wait_for_jobs(std::chrono::milliseconds limit);
 
   Monitor monitor_;
+  std::optional<Tracer> tracer_;
   GroupState* uploads_ =
       nullptr;  // A group of one, through which the daemon writes its own memory.
   std::map<u64, u64> groups_made_;

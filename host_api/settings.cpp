@@ -127,6 +127,7 @@ Settings read_settings(const Options& options) {
   if (const auto text = source.text("UNJAM_STALL_REPORT_S")) {
     settings.stall_report = parse_seconds("UNJAM_STALL_REPORT_S", *text);
   }
+  settings.trace = source.text("UNJAM_TRACE").value_or("");
   parse_id(source);
   source.refuse_unknown();
 

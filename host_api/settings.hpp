@@ -22,6 +22,7 @@ struct Settings {
   u32 max_pending = 32768;
   Nanoseconds timeout = std::chrono::seconds(600);
   Nanoseconds stall_report = std::chrono::seconds(10);
+  std::string trace;  // A folder, or empty.
 };
 
 // From options.settings first, then the environment. Throws kInvalidSetting.

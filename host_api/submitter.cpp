@@ -167,7 +167,7 @@ void Submitter::enter(Handover& handover) {
   submission.job = instance.job = job;
   if (job.direct) instance.call = calls[0];
   if (job.direct && instance.blocks == handover.tickets && view.policy != Policy::kEveryStep &&
-      !calls[0].operation.scale_is_address) {
+      !calls[0].operation.scale_is_address && view.trace == nullptr) {
     instance.express = handover.requests.front().plan->express;
   }
 

@@ -130,6 +130,8 @@ std::string dot_string(std::string_view text) {
 
 }  // namespace
 
+std::string as_json_string(std::string_view text) { return dump(text); }
+
 std::string waits_as_text(const Scene& scene, const Waits& waits, std::string_view separator) {
   std::vector<std::string> sentences;
   for (const Wait& wait : waits.list) sentences.push_back(spell(scene, wait));

@@ -6,6 +6,8 @@
 
 namespace unjam::core {
 
+std::string as_json_string(std::string_view text);
+
 // A sentence for each wait, with `separator` between them.
 std::string waits_as_text(const Scene& scene, const Waits& waits, std::string_view separator);
 // One line. `kind` is "deadlock" or "stall".
