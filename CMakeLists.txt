@@ -19,14 +19,21 @@ set(UNJAM_FMT fmt::fmt$<$<BOOL:${SKBUILD}>:-header-only>)
 include(GNUInstallDirs)
 include(cmake/options.cmake)
 
+if(UNJAM_BUILD_TESTS)
+  enable_testing()
+endif()
+
 add_subdirectory(transport)
 add_subdirectory(collectives)
 add_subdirectory(daemon_kernel)
 add_subdirectory(host_api)
+# Sanitizers cannot follow its switches of stack.
+if(NOT UNJAM_SANITIZE)
+  add_subdirectory(stress/simulator)
+endif()
 include(cmake/build_time.cmake)
 
 if(UNJAM_BUILD_TESTS)
-  enable_testing()
   find_package(GTest REQUIRED)
   foreach(folder tests stress examples bench)
     add_subdirectory(${folder})

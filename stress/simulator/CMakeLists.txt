@@ -1,0 +1,27 @@
+add_executable(
+  unjam_simulate
+  buffers.cpp
+  device.cpp
+  generator.cpp
+  gpu.cpp
+  judge.cpp
+  main.cpp
+  memory.cpp
+  network.cpp
+  oracle.cpp
+  player.cpp
+  program.cpp
+  world.cpp)
+set_target_properties(unjam_simulate PROPERTIES OUTPUT_NAME unjam-simulate)
+target_link_libraries(unjam_simulate PRIVATE unjam_runtime)
+# The fortified longjmp refuses to change stacks.
+target_compile_options(unjam_simulate PRIVATE -O1 -U_FORTIFY_SOURCE)
+unjam_compile_as_one(unjam_simulate)
+install(TARGETS unjam_simulate)
+
+if(UNJAM_BUILD_TESTS)
+  add_test(NAME Simulator.cpu COMMAND unjam_simulate --seeds 100000 --seconds 60)
+  add_test(NAME SimulatorChecks.cpu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_itself
+                                            $<TARGET_FILE:unjam_simulate>)
+  set_tests_properties(Simulator.cpu SimulatorChecks.cpu PROPERTIES LABELS "cpu;slow" TIMEOUT 300)
+endif()

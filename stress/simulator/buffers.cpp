@@ -1,0 +1,90 @@
+#include "stress/simulator/buffers.hpp"
+
+#include <algorithm>
+
+namespace unjam::simulator {
+namespace {
+
+constexpr u32 kUntouched = 0xdeadbeef;
+
+}  // namespace
+
+Buffers::Buffers(const Program& program, int call, int rank)
+    : program_(program),
+      exchange_(program.calls[call]),
+      index_(call),
+      self_(exchange_.place_of(rank)),
+      count_(exchange_.count) {
+  const Fault& fault = program.fault;
+  if (fault.kind == Fault::kMismatch && fault.call == call && fault.rank == rank) ++count_;
+  const auto members = static_cast<u32>(exchange_.members.size());
+  Collective kind = exchange_.kind;
+  if (kind == Collective::kSend && self_ == 1) kind = Collective::kReceive;
+  if (kind == Collective::kAllToAllUneven) kind = Collective::kAllToAll;
+  const core::Extent extent = core::extent_of(kind, members, self_ == exchange_.root);
+  input_.assign(extent.input * count_, kUntouched);
+  output_.assign(extent.output * count_ + 2, kUntouched);
+  for (u32 i = 0; i < members; ++i) splits_.push_back({i * count_, count_});
+}
+
+int Buffers::group_rank(int member) const {
+  const std::vector<int>& group = program_.groups[exchange_.group];
+  return static_cast<int>(std::ranges::find(group, exchange_.members[member]) - group.begin());
+}
+
+Call Buffers::call() {
+  Call call{exchange_.kind, input_.data(), &output_[1], count_, DataType::kUint32};
+  call.peer = exchange_.root;
+  if (exchange_.kind == Collective::kSend) {
+    call.collective = self_ == 0 ? Collective::kSend : Collective::kReceive;
+    call.peer = group_rank(1 - self_);
+  }
+  call.input_splits = call.output_splits = splits_;
+  call.tag = exchange_.tag;
+  call.priority = exchange_.priority;
+  return call;
+}
+
+u32 Buffers::value(int member, u64 index) const {
+  return core::high_half(core::mix(index_ * core::kMaxRanks + member, index << 16));
+}
+
+u32 Buffers::sum(u64 index) const {
+  u32 total = 0;
+  for (int member = 0; member < std::ssize(exchange_.members); ++member)
+    total += value(member, index);
+  return total;
+}
+
+u32 Buffers::expected(u64 index) const {
+  const auto sender = static_cast<int>(index / count_);
+  const u64 own_part = self_ * count_ + index % count_;
+  switch (exchange_.kind) {
+    case Collective::kAllReduce:
+    case Collective::kReduce: return sum(index);
+    case Collective::kReduceScatter: return sum(own_part);
+    case Collective::kAllGather:
+    case Collective::kGather: return value(sender, index % count_);
+    case Collective::kScatter: return value(exchange_.root, own_part);
+    case Collective::kAllToAll:
+    case Collective::kAllToAllUneven: return value(sender, own_part);
+    default: return value(exchange_.root, index);
+  }
+}
+
+void Buffers::fill() {
+  for (u64 i = 0; i < input_.size(); ++i) input_[i] = value(self_, i);
+}
+
+bool Buffers::is_right() const {
+  for (u64 i = 0; i + 2 < output_.size(); ++i) {
+    if (output_[i + 1] != expected(i)) return false;
+  }
+  return true;
+}
+
+bool Buffers::has_guards() const {
+  return output_.front() == kUntouched && output_.back() == kUntouched;
+}
+
+}  // namespace unjam::simulator

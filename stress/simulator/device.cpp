@@ -1,0 +1,121 @@
+#include "stress/simulator/device.hpp"
+
+#include <cstring>
+
+#include "daemon_kernel/cpu/thread_team.hpp"
+#include "daemon_kernel/worker.hpp"
+#include "stress/simulator/memory.hpp"
+
+namespace unjam::simulator {
+namespace {
+
+// The library's own streams are numbered after the program's.
+constexpr int kFirstSeat = kMostStreams;
+constexpr int kFirstLine = kFirstSeat + core::kSeats;
+constexpr int kFirstThread = kFirstLine + core::kHolderLines;
+
+// A block as a team of one. Other fibers can cut in wherever a real block has a barrier.
+class FiberTeam : public core::ThreadTeam {
+ public:
+  FiberTeam(World& world, u64 switch_percent) : world_(world), switch_percent_(switch_percent) {}
+
+  void sync() {
+    Random& random = world_.random();
+    if (random.percent(switch_percent_))
+      world_.spend(random.up_to(random.percent(2) ? 30'000ns : 400ns));
+  }
+  bool any(bool vote) { return sync(), vote; }
+  void pause(u64 waited_ns) {
+    world_.sleep(nullptr, world_.now() + Nanoseconds(core::least<u64>(waited_ns / 2, 200'000)));
+  }
+  void rest(u64 quiet_ns) { pause(quiet_ns); }
+  void move(const core::Step& step) {
+    world_.spend(world_.random().up_to(3us));
+    core::run_step_on_cpu(step);
+    world_.note_progress();
+  }
+
+ private:
+  World& world_;
+  u64 switch_percent_;
+};
+
+class SimulatedDevice final : public core::Device {
+ public:
+  SimulatedDevice(World& world, Gpu& gpu, const Hardware& hardware)
+      : world_(world),
+        gpu_(gpu),
+        traits_{0, hardware.waiting, static_cast<u32>(hardware.blocks), core::kGpuTiming},
+        switch_percent_(world.random().one_of({1, 5, 25})) {}
+
+  const core::DeviceTraits& traits() const override { return traits_; }
+  core::Memory& memory() override { return *memory_; }
+  core::Graphs* graphs() override { return nullptr; }
+  bool is_shared(Stream /*stream*/) const override { return !is(core::Waiting::kInline); }
+
+  void launch(const core::Instance& instance, Stream stream) override {
+    queue(daemon(instance, stream_for(stream)), !is(core::Waiting::kOnStream));
+  }
+  void launch_background(const core::Instance& instance) override {
+    queue(daemon(instance, kFirstSeat + static_cast<int>(instance.seat)),
+          is(core::Waiting::kOnHostOnly));
+  }
+  void prepare_holders() override {}
+  void launch_holder(const core::Instance& instance, u32 line, Stream stream) override {
+    Gpu::Kernel kernel = daemon(instance, kFirstLine + static_cast<int>(line));
+    kernel.leader = stream_for(stream);
+    queue(std::move(kernel), is(core::Waiting::kOnHostOnly));
+  }
+  void post(const core::RankView& rank, const core::JobRef& job, Stream stream) override {
+    queue({stream_for(stream), 1, [=](u32 /*block*/) { core::Jobs(rank).post(job); }},
+          !is(core::Waiting::kOnStream));
+  }
+
+  void initialize(void* to, const void* from, u64 bytes) override {
+    if (from != nullptr) {
+      std::memcpy(to, from, bytes);
+    } else {
+      std::memset(to, 0, bytes);
+    }
+  }
+  void check_health() override {}
+
+ private:
+  bool is(core::Waiting waiting) const { return traits_.waiting == waiting; }
+
+  // The CPU has no streams, but each thread does one thing at a time.
+  int stream_for(Stream stream) const {
+    if (is(core::Waiting::kInline)) return kFirstThread + static_cast<int>(world_.this_thread());
+    return static_cast<int>(reinterpret_cast<std::uintptr_t>(stream));
+  }
+
+  // The kernel may outlive this device.
+  Gpu::Kernel daemon(const core::Instance& instance, int stream) const {
+    return {stream, instance.blocks,
+            [instance, team = FiberTeam(world_, switch_percent_)](u32 block) mutable {
+              core::WorkerSpace space;  // As dirty as a block's shared memory.
+              core::run_daemon(team, space, instance, block);
+            }};
+  }
+
+  void queue(Gpu::Kernel kernel, bool blocks_caller) {
+    const u64 number = gpu_.launch(std::move(kernel));
+    if (blocks_caller) gpu_.wait_for(number);
+  }
+
+  World& world_;
+  Gpu& gpu_;
+  const core::DeviceTraits traits_;
+  const u64 switch_percent_;
+  const std::unique_ptr<core::Memory> memory_ = make_memory();
+};
+
+}  // namespace
+
+Stream handle_of(int stream) { return std::bit_cast<Stream>(static_cast<std::uintptr_t>(stream)); }
+
+std::unique_ptr<core::Device> make_device(World& world, Gpu& gpu, const Hardware& hardware) {
+  return std::make_unique<SimulatedDevice>(world, gpu, hardware);
+}
+
+}  // namespace unjam::simulator

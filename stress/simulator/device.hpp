@@ -1,0 +1,15 @@
+#pragma once
+
+// Runs the real daemon on a simulated GPU.
+
+#include "daemon_kernel/device.hpp"
+#include "stress/simulator/gpu.hpp"
+
+namespace unjam::simulator {
+
+// The handle that the library knows a program's stream by.
+Stream handle_of(int stream);
+
+std::unique_ptr<core::Device> make_device(World& world, Gpu& gpu, const Hardware& hardware);
+
+}  // namespace unjam::simulator

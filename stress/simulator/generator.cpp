@@ -1,0 +1,204 @@
+// Makes programs with no regard to whether they can finish. Each draws its own odds first, so that
+// some are all of one kind, which a fixed mixture would hardly ever be.
+
+#include <algorithm>
+#include <numeric>
+
+#include "stress/simulator/program.hpp"
+
+namespace unjam::simulator {
+namespace {
+
+using core::Waiting;
+
+class Generator {
+ public:
+  explicit Generator(u64 seed) : random_(seed) {}
+
+  Program generate() {
+    choose_settings();
+    const int ranks = random_.one_of({2, 2, 2, 3, 3, 4, 4, 5, 8});
+    for (int left = random_.between(1, ranks == 8 ? 2 : 4); left != 0; --left) add_group(ranks);
+    for (int left = random_.between(2, 14); left != 0; --left) add_call();
+    program_.agrees_on_order = threads_ == 1 && random_.percent(20);
+    for (int rank = 0; rank < ranks; ++rank) add_rank(rank);
+    choose_hardware();
+    if (random_.percent(40)) add_fault();
+    return std::move(program_);
+  }
+
+ private:
+  void choose_settings() {
+    using core::Policy;
+    core::Settings& settings = program_.settings;
+    settings.policy = random_.one_of({Policy::kSticky, Policy::kSticky, Policy::kSticky,
+                                      Policy::kRoundRobin, Policy::kEveryStep});
+    if (random_.percent(40)) settings.algorithm = static_cast<core::Algorithm>(random_.below(4));
+    settings.holds_syncs = !is_racy() && random_.percent(30);
+    settings.max_pending = 64;
+    settings.timeout = kTimeout;
+    settings.stall_report = kStallReport;
+  }
+
+  // With threads that block streams, a shared queue or a device sync would leave it to their timing
+  // whether the program can finish. Such programs get neither.
+  bool is_racy() const {
+    return threads_ > 1 && (blocking_percent_ != 0 || waiting_ == Waiting::kInline);
+  }
+
+  void choose_hardware() {
+    Hardware& hardware = program_.hardware;
+    hardware.waiting = waiting_;
+    const bool shares = !is_racy() && hardware.waiting == Waiting::kOnStream;
+    hardware.queues = shares ? random_.one_of({1, 2, 8}) : 32;
+    hardware.blocks = random_.between(1, 4);
+    // One for each stream that can be blocked, and a few to fight over.
+    const auto holders = program_.settings.holds_syncs ? std::ssize(program_.calls) : 0;
+    hardware.sms = threads_ * streams_ + static_cast<int>(holders) + random_.between(1, 3);
+    hardware.syncs_need_idle = threads_ == 1 && random_.percent(50);
+  }
+
+  void add_group(int ranks) {
+    std::vector<int> members(ranks);
+    std::iota(members.begin(), members.end(), 0);
+    random_.shuffle(members);
+    if (random_.percent(50)) members.resize(random_.between(2, ranks));
+    program_.groups.push_back(members);
+  }
+
+  void add_call() {
+    using enum Collective;
+    Exchange call{};
+    call.kind = random_.percent(message_percent_)
+                    ? kSend
+                    : random_.one_of({kAllReduce, kAllReduce, kAllReduce, kReduce, kBroadcast,
+                                      kAllGather, kReduceScatter, kGather, kScatter, kAllToAll,
+                                      kAllToAllUneven, kBarrier});
+    call.group = static_cast<int>(random_.below(program_.groups.size()));
+    call.members = program_.groups[call.group];
+    if (call.kind == kSend) {
+      random_.shuffle(call.members);
+      call.members.resize(2);
+    } else {
+      call.root = static_cast<int>(random_.below(call.members.size()));
+    }
+    call.count = 1 + random_.below(random_.percent(4) ? 40'000 : random_.one_of({8, 300, 6000}));
+    if (random_.percent(tagged_percent_)) call.tag = random_.below(8);
+    if (random_.percent(20)) call.priority = random_.between(-2, 2);
+    program_.calls.push_back(call);
+  }
+
+  // Any order in which the calls still match.
+  std::vector<int> order_for(int rank) {
+    const std::vector<Exchange>& calls = program_.calls;
+    std::vector<int> order;
+    for (int i = 0; i < std::ssize(calls); ++i) {
+      if (std::ranges::count(calls[i].members, rank) != 0) order.push_back(i);
+    }
+    if (!program_.agrees_on_order) random_.shuffle(order);
+    for (auto a = order.begin(); a != order.end(); ++a) {
+      for (auto b = a + 1; b != order.end(); ++b) {
+        if (*b < *a && calls[*a].shares_order_with(calls[*b])) std::iter_swap(a, b);
+      }
+    }
+    return order;
+  }
+
+  void add_rank(int rank) {
+    std::vector<std::vector<int>> shares(threads_);
+    for (const int index : order_for(rank)) {
+      const Exchange& call = program_.calls[index];
+      shares[(call.group + call.tag.value_or(0) + rank) % threads_].push_back(index);
+    }
+    std::vector<Thread>& threads = program_.threads.emplace_back();
+    for (int i = 0; i < threads_; ++i) threads.push_back(make_thread(shares[i], i * streams_));
+  }
+
+  Thread make_thread(const std::vector<int>& calls, int first_stream) {
+    const auto any_stream = [&] { return first_stream + random_.between(0, streams_ - 1); };
+    Thread thread;
+    std::vector<std::vector<int>> started;
+    for (auto next = calls.begin(); next != calls.end();) {
+      Action start{Action::kRun, {}, any_stream()};
+      do {
+        start.calls.push_back(*next++);
+      } while (next != calls.end() && random_.percent(batch_percent_));
+      if (random_.percent(blocking_percent_)) {
+        start.checks = random_.percent(50);
+      } else {
+        start.kind = random_.percent(70) ? Action::kStartOnStream : Action::kStart;
+        started.push_back(start.calls);
+      }
+      thread.push_back(start);
+      add_interlude(thread, started, any_stream());
+    }
+    random_.shuffle(started);
+    for (const std::vector<int>& job : started) thread.push_back({Action::kWait, job});
+    for (int i = 0; i < streams_; ++i)
+      thread.push_back({Action::kSyncStream, {}, first_stream + i});
+    return thread;
+  }
+
+  void add_interlude(Thread& thread, const std::vector<std::vector<int>>& started, int stream) {
+    // Around the daemon's idle and stall times, so that calls come just as it leaves.
+    const Nanoseconds pause = random_.up_to(random_.one_of<Nanoseconds>({300us, 1500us}));
+    if (random_.percent(pause_percent_)) {
+      thread.push_back({random_.one_of({Action::kSleep, Action::kCompute}), {}, stream, pause});
+    }
+    if (!is_racy() && random_.percent(sync_percent_)) {
+      const auto kind = random_.one_of({Action::kSyncDevice, Action::kFree, Action::kSyncStream});
+      thread.push_back({kind, {}, stream});
+    }
+    if (!started.empty() && random_.percent(wait_percent_)) {
+      const bool on_stream = blocking_percent_ != 0 && random_.percent(50);
+      thread.push_back({on_stream ? Action::kStreamWait : Action::kWait,
+                        started[random_.below(started.size())],
+                        stream,
+                        {},
+                        on_stream && random_.percent(50)});
+    }
+  }
+
+  void add_fault() {
+    Fault& fault = program_.fault;
+    fault.call = static_cast<int>(random_.below(program_.calls.size()));
+    const Exchange& call = program_.calls[fault.call];
+    fault.rank = call.members[random_.below(call.members.size())];
+    fault.kind = static_cast<Fault::Kind>(random_.between(Fault::kLate, Fault::kMismatch));
+    fault.at = random_.up_to(random_.one_of<Nanoseconds>({100us, 3ms}));
+    if (fault.kind == Fault::kLate || fault.kind == Fault::kStop) {
+      fault.time = random_.percent(50) ? kLongDelay : random_.up_to(kShortDelay);
+    }
+    if (fault.kind == Fault::kMismatch && call.kind == Collective::kBarrier) fault = {};
+    if (fault.kind == Fault::kLeave && threads_ > 1) fault.kind = Fault::kKill;
+
+    Thread& thread = program_.threads[fault.rank].front();
+    const auto at = thread.begin() + random_.between(0, static_cast<int>(thread.size()) - 1);
+    if (fault.kind == Fault::kLate) {
+      thread.insert(at, {random_.one_of({Action::kSleep, Action::kCompute}), {}, 0, fault.time});
+    }
+    if (fault.kind == Fault::kAbort) thread.insert(at, {Action::kAbort, {fault.call}});
+    if (fault.kind == Fault::kLeave) thread.insert(at, {Action::kLeave});
+  }
+
+  Random random_;
+  const int threads_ = random_.one_of({1, 1, 1, 1, 2, 3});
+  const int streams_ = random_.between(1, kMostStreams / threads_);  // Of each thread.
+  const u64 blocking_percent_ = random_.one_of({0, 0, 15, 50, 100});
+  const u64 batch_percent_ = random_.one_of({0, 0, 30, 90});
+  const u64 message_percent_ = random_.one_of({0, 25, 80});
+  const u64 tagged_percent_ = random_.one_of({0, 30, 100});
+  const u64 sync_percent_ = random_.one_of({0, 30, 100});
+  const u64 wait_percent_ = random_.one_of({0, 0, 15, 60});
+  const u64 pause_percent_ = random_.one_of({0, 30, 100});
+  const Waiting waiting_ = random_.percent(80)
+                               ? Waiting::kOnStream
+                               : random_.one_of({Waiting::kInline, Waiting::kOnHostOnly});
+  Program program_{};
+};
+
+}  // namespace
+
+Program generate(u64 seed) { return Generator(seed).generate(); }
+
+}  // namespace unjam::simulator

@@ -1,0 +1,150 @@
+#include "stress/simulator/judge.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+namespace unjam::simulator {
+namespace {
+
+constexpr std::string_view kDeadlockWords = "unjam: deadlock";
+constexpr std::string_view kStallWords = "has waited for";
+constexpr std::string_view kRescueWords = "is rescued";
+
+bool has(std::string_view text, std::string_view words) {
+  return text.find(words) != std::string_view::npos;
+}
+
+Duty duty_of(const Program& program, const Forecast& forecast) {
+  const Fault::Kind fault = program.fault.kind;
+  if (forecast.must_finish) {
+    return fault == Fault::kNone   ? Duty::kFinish
+           : fault <= Fault::kStop ? Duty::kOutwait
+                                   : Duty::kNameFault;
+  }
+  if (forecast.can_finish || fault > Fault::kStop) return Duty::kEither;
+  return forecast.is_provable ? Duty::kProveCycle : Duty::kReportStall;
+}
+
+class Judge {
+ public:
+  Judge(const Program& program, const Forecast& forecast, const Record& record)
+      : program_(program),
+        fault_(program.fault),
+        forecast_(forecast),
+        record_(record),
+        verdict_{duty_of(program, forecast), record.broken_promises} {}
+
+  Verdict decide() {
+    require(record_.ended, "the job hung");
+    require(!program_.agrees_on_order || lines_with(kRescueWords).empty(),
+            "a rank was rescued although all agree on the order");
+    switch (verdict_.duty) {
+      case Duty::kFinish:
+      case Duty::kOutwait: check_finished(); break;
+      case Duty::kNameFault: check_named(); break;
+      case Duty::kProveCycle: check_proven(); break;
+      case Duty::kReportStall: check_reported(); break;
+      case Duty::kEither:
+        if (fault_.kind <= Fault::kStop && !record_.failures.empty()) check_reported();
+    }
+    return verdict_;
+  }
+
+ private:
+  void require(bool holds, std::string_view otherwise) {
+    if (!holds) verdict_.faults.emplace_back(otherwise);
+  }
+
+  std::vector<LogLine> lines_with(std::string_view words) const {
+    std::vector<LogLine> lines = record_.lines;
+    std::erase_if(lines, [&](const LogLine& line) { return !has(line.text, words); });
+    return lines;
+  }
+
+  // A delay of the program's own does not count.
+  bool is_said_within(std::string_view words, Nanoseconds limit) const {
+    const std::vector<LogLine> lines = lines_with(words);
+    return !lines.empty() && lines.front().at - record_.begin <= limit + fault_.time;
+  }
+
+  void check_finished() {
+    require(record_.failures.empty(), "a call failed, though the program can finish");
+    require(lines_with(kDeadlockWords).empty(), "false alarm of a deadlock");
+    const std::vector<LogLine> stalls = lines_with(kStallWords);
+    if (fault_.time != kLongDelay) return require(stalls.empty(), "false alarm of a stall");
+    require(!stalls.empty() || !forecast_.waits_for_late, "the late rank was not reported");
+    require(stalls.size() <= 1, "one stall was reported more than once");
+    for (const LogLine& stall : stalls) {
+      require(has(stall.text, fmt::format("for rank {}, which", fault_.rank)),
+              "the report does not name the late rank");
+    }
+  }
+
+  bool is_struck(int call) const {
+    const int group = program_.calls[call].group;
+    if (fault_.kind >= Fault::kAbort) return group == program_.calls[fault_.call].group;
+    return std::ranges::count(program_.groups[group], fault_.rank) != 0;
+  }
+
+  void check_named() {
+    const bool differs = fault_.kind == Fault::kMismatch;
+    require(record_.end - record_.begin <= (differs ? 1s : 2s), "the errors came late");
+    require(lines_with(kDeadlockWords).empty() && lines_with(kStallWords).empty(),
+            "a fault was taken for a hang");
+    require(!differs || !record_.failures.empty(), "the mismatch went unnoticed");
+    for (const Record::Failure& failure : record_.failures) {
+      const std::string& message = failure.status.message();
+      require(
+          has(message, fmt::format("rank {}", fault_.rank)) && differs == has(message, "mismatch"),
+          "an error names the wrong cause");
+      require(std::ranges::any_of(failure.calls, [&](int call) { return is_struck(call); }),
+              "a call failed on a group that the fault has not touched");
+    }
+  }
+
+  void check_proven() {
+    require(is_said_within(kDeadlockWords, 2s), "the deadlock was not proven within two seconds");
+    std::set<int> told;
+    for (const Record::Failure& failure : record_.failures) {
+      if (failure.status.message().starts_with("deadlock")) told.insert(failure.rank);
+    }
+    require(told.size() >= 2 || fault_.kind != Fault::kNone, "the deadlock's ranks were not told");
+  }
+
+  void check_reported() {
+    require(!record_.failures.empty(), "the program finished, though it cannot");
+    const Nanoseconds limit = kStallReport + 1s;
+    require(is_said_within(kDeadlockWords, limit) || is_said_within(kStallWords, limit),
+            "the hang was not reported in time");
+  }
+
+  const Program& program_;
+  const Fault& fault_;
+  const Forecast& forecast_;
+  const Record& record_;
+  Verdict verdict_;
+};
+
+}  // namespace
+
+Verdict judge(const Program& program, const Forecast& forecast, const Record& record) {
+  return Judge(program, forecast, record).decide();
+}
+
+std::string describe(const Record& record) {
+  std::string text;
+  for (const LogLine& line : record.lines) {
+    if (line.text.starts_with('{')) continue;
+    text += fmt::format("at {:.3f} s: {}\n", core::to_seconds(line.at - record.begin), line.text);
+  }
+  for (const Record::Failure& failure : record.failures) {
+    text += fmt::format("rank {}, call {}: {}\n", failure.rank, fmt::join(failure.calls, "+"),
+                        failure.status.message());
+  }
+  return text + fmt::format("ended at {:.3f} s; schedule {:016x}\n",
+                            core::to_seconds(record.end - record.begin), record.digest);
+}
+
+}  // namespace unjam::simulator

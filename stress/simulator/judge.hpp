@@ -1,0 +1,31 @@
+#pragma once
+
+// Holds what happened against what the oracle foresaw.
+
+#include "stress/simulator/oracle.hpp"
+#include "stress/simulator/player.hpp"
+
+namespace unjam::simulator {
+
+// What a program had to do.
+enum class Duty : core::u8 { kFinish, kOutwait, kNameFault, kProveCycle, kReportStall, kEither };
+
+constexpr std::array kDutyWords{
+    "finished, with the right values and no report",
+    "finished after a late or stopped rank",
+    "named a rank that died, left, aborted or differed",
+    "could not finish, and the deadlock was proven",
+    "could not finish, and that was reported",
+    "hung on queues, send buffers or a fault, and finished or reported"};
+
+struct Verdict {
+  Duty duty;
+  std::vector<std::string> faults;
+};
+
+Verdict judge(const Program& program, const Forecast& forecast, const Record& record);
+
+// The log and the errors, with their times.
+std::string describe(const Record& record);
+
+}  // namespace unjam::simulator

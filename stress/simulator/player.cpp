@@ -1,0 +1,249 @@
+#include "stress/simulator/player.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "host_api/handles.hpp"
+#include "stress/simulator/buffers.hpp"
+#include "stress/simulator/device.hpp"
+#include "stress/simulator/network.hpp"
+
+namespace unjam::simulator {
+namespace {
+
+// Every call could time out in turn.
+constexpr std::chrono::seconds kLongestRun{120};
+
+// What the ranks share.
+struct Stage {
+  Stage(const Program& to_play, u64 seed)
+      : program(to_play), world(seed), network(world, program.ranks()) {}
+
+  void await_begin() {
+    world.await(this, [&] { return prepared == program.ranks(); });
+  }
+
+  const Program& program;
+  World world;
+  Network network;
+  int prepared = 0;
+  Record record;
+};
+
+class Player {
+ public:
+  Player(Stage& stage, int rank)
+      : stage_(stage),
+        program_(stage.program),
+        world_(stage.world),
+        rank_(rank),
+        gpu_(world_, rank, program_.hardware) {}
+
+  void run() {
+    prepare();
+    std::vector<u32> others;
+    for (const Thread& thread : std::span(program_.threads[rank_]).subspan(1)) {
+      others.push_back(world_.start(rank_, World::Kind::kProgram, [&] { play(thread); }));
+    }
+    play(program_.threads[rank_].front());
+    for (const u32 thread : others) world_.join(thread);
+
+    const Moment before = world_.now();
+    groups_.clear();
+    context_.reset();
+    expect(world_.now() - before <= 1s + program_.fault.time,
+           "took over a second to destroy its context");
+    for (const auto& [call, buffers] : buffers_) {
+      expect(buffers.has_guards(), fmt::format("has writes past the buffer of call {}", call));
+    }
+  }
+
+ private:
+  // A call whose stream has been made to wait for it.
+  struct Awaited {
+    int call;
+    int stream;
+    std::shared_ptr<bool> was_read_right = std::make_shared<bool>(true);
+  };
+
+  void prepare() {
+    const auto runtime = core::Runtime::open(
+        "simulated", rank_, program_.ranks(), program_.settings,
+        make_device(world_, gpu_, program_.hardware), stage_.network.mesh_of(rank_));
+    runtime->join([] {});
+    context_ = core::finish_joining(runtime);
+    for (int i = 0; i < std::ssize(program_.groups); ++i) {
+      if (std::ranges::count(program_.groups[i], rank_) == 0) continue;
+      groups_.emplace(i, context_->make_group(program_.groups[i]).value());
+    }
+    ++stage_.prepared;
+    stage_.record.begin = world_.now();
+    world_.wake(&stage_);
+    stage_.await_begin();
+  }
+
+  void play(const Thread& thread) {
+    std::vector<Awaited> awaited;
+    std::vector<int> held;
+    for (const Action& action : thread) {
+      if (action.kind == Action::kLeave) break;
+      world_.note_progress();
+      perform(action, awaited);
+      if (action.kind == Action::kStartOnStream && program_.settings.holds_syncs) {
+        held.insert(held.end(), action.calls.begin(), action.calls.end());
+      }
+      if (action.kind == Action::kSyncDevice || action.kind == Action::kFree) check_held(held);
+    }
+    stage_.record.end = world_.now();
+  }
+
+  void perform(const Action& action, std::vector<Awaited>& awaited) {
+    const int stream = action.stream;
+    switch (action.kind) {
+      case Action::kStart:
+      case Action::kStartOnStream: return start(action);
+      case Action::kRun: return start(action), note_awaited(action, awaited);
+      case Action::kWait: return wait(action);
+      case Action::kStreamWait: return stream_wait(action), note_awaited(action, awaited);
+      case Action::kSyncStream: return gpu_.sync_stream(stream), check_stream(stream, awaited);
+      case Action::kSyncDevice: return gpu_.sync_device();
+      case Action::kFree: return gpu_.sync_with_lock();
+      case Action::kSleep: return world_.spend(action.time);
+      case Action::kCompute: return compute(stream, [this, &action] { world_.spend(action.time); });
+      default: return group_of(action.calls.front()).abort();
+    }
+  }
+
+  void compute(int stream, const std::function<void()>& body) {
+    const u64 kernel = gpu_.launch({stream, 1, [=](u32 /*block*/) { body(); }});
+    if (program_.hardware.waiting != core::Waiting::kOnStream) gpu_.wait_for(kernel);
+  }
+
+  const Group& group_of(int call) const { return groups_.at(program_.calls[call].group); }
+
+  void start(const Action& action) {
+    for (const int call : action.calls) buffers_.try_emplace(call, program_, call, rank_);
+    const auto fill = [this, &action] {
+      for (const int call : action.calls) buffers_.at(call).fill();
+    };
+    action.kind == Action::kStart ? fill() : compute(action.stream, fill);
+
+    // A failed group would make a batch fail whole, and its calls on sound groups are still owed.
+    std::vector<int> calls = action.calls;
+    std::erase_if(calls, [&](int call) { return !note(group_of(call).status(), {call}); });
+    note(hand_over(action, calls), calls);
+  }
+
+  // Returns whether it is success.
+  bool note(const Status& status, const std::vector<int>& calls) {
+    if (!status.ok()) stage_.record.failures.push_back({rank_, calls, status});
+    return status.ok();
+  }
+
+  Status hand_over(const Action& action, const std::vector<int>& calls) {
+    Batch batch;
+    for (const int call : calls) batch.add(group_of(call), buffers_.at(call).call()).check();
+    if (action.kind == Action::kRun) return batch.run(handle_of(action.stream));
+    Result<Work> work =
+        action.kind == Action::kStart ? batch.start() : batch.start(handle_of(action.stream));
+    if (work.ok()) works_.emplace(action.calls, std::pair(work.value(), calls));
+    return work.status();
+  }
+
+  void wait(const Action& action) {
+    const auto found = works_.find(action.calls);
+    if (found == works_.end()) return;
+    const auto& [work, calls] = found->second;
+    if (!note(work.wait(), calls)) return;
+    for (const int call : calls) expect_right(call, buffers_.at(call).is_right(), "a wait");
+  }
+
+  // Its failure shows in the groups' status.
+  void stream_wait(const Action& action) {
+    const auto found = works_.find(action.calls);
+    if (found == works_.end()) return;
+    static_cast<void>(found->second.first.stream_wait(handle_of(action.stream)));
+  }
+
+  void note_awaited(const Action& action, std::vector<Awaited>& awaited) {
+    std::vector<Awaited> fresh;
+    for (const int call : action.calls) fresh.push_back({call, action.stream});
+    awaited.insert(awaited.end(), fresh.begin(), fresh.end());
+    if (!action.checks) return;
+    compute(action.stream, [this, fresh] {
+      for (const Awaited& one : fresh) *one.was_read_right = buffers_.at(one.call).is_right();
+    });
+  }
+
+  void check_stream(int stream, std::vector<Awaited>& awaited) {
+    std::erase_if(awaited, [&](const Awaited& one) {
+      if (one.stream != stream) return false;
+      if (!note(group_of(one.call).status(), {one.call})) return true;
+      const bool right = *one.was_read_right && buffers_.at(one.call).is_right();
+      expect_right(one.call, right, "its stream's sync");
+      return true;
+    });
+  }
+
+  // A device sync covers held calls, until the rank says that it has been rescued.
+  void check_held(std::vector<int>& held) {
+    const bool rescued = std::ranges::any_of(world_.lines(), [&](const LogLine& line) {
+      return line.rank == rank_ && line.text.find("is rescued") != std::string::npos;
+    });
+    for (const int call : std::exchange(held, {})) {
+      expect_right(call, rescued || buffers_.at(call).is_right() || !group_of(call).status().ok(),
+                   "a device sync");
+    }
+  }
+
+  void expect_right(int call, bool right, std::string_view after) {
+    expect(right, fmt::format("has wrong values from call {} after {}, and no error", call, after));
+  }
+
+  void expect(bool holds, std::string_view otherwise) {
+    if (holds) return;
+    stage_.record.broken_promises.push_back(fmt::format("rank {} {}", rank_, otherwise));
+  }
+
+  Stage& stage_;
+  const Program& program_;
+  World& world_;
+  const int rank_;
+  Gpu gpu_;
+  std::optional<Context> context_;
+  std::map<int, Group> groups_;
+  std::map<int, Buffers> buffers_;  // By call.
+  // By an action's calls: its work, and those of them that it has.
+  std::map<std::vector<int>, std::pair<Work, std::vector<int>>> works_;
+};
+
+void strike(Stage& stage) {
+  const Fault& fault = stage.program.fault;
+  stage.await_begin();
+  stage.world.spend(fault.at);
+  if (fault.kind == Fault::kStop) stage.world.stop(fault.rank, stage.world.now() + fault.time);
+  if (fault.kind != Fault::kKill) return;
+  stage.world.kill(fault.rank);
+  stage.network.hang_up(fault.rank);
+}
+
+}  // namespace
+
+Record play(const Program& program, u64 seed) {
+  // Never destroyed: a killed or hung rank is in no state for it.
+  static Stage& stage = *new Stage(program, seed);
+  static auto& players = *new std::deque<Player>;
+  World& world = stage.world;
+  for (int rank = 0; rank < program.ranks(); ++rank) {
+    world.start(rank, World::Kind::kProgram,
+                [player = &players.emplace_back(stage, rank)] { player->run(); });
+  }
+  world.start(World::kNoRank, World::Kind::kService, [] { strike(stage); });
+  stage.record.ended = world.run(world.now() + kLongestRun);
+  stage.record.lines = world.lines();
+  stage.record.digest = world.digest();
+  return stage.record;
+}
+
+}  // namespace unjam::simulator

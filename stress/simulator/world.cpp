@@ -1,0 +1,153 @@
+#include "stress/simulator/world.hpp"
+
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include "base/fail.hpp"
+
+namespace unjam::simulator {
+namespace {
+
+constexpr u64 kStackBytes = 512 * core::kKiB;
+constexpr u64 kStackGuardBytes = 128 * core::kKiB;
+
+// Well under the monitor's rounds, so that its time limits keep their meaning.
+constexpr Nanoseconds kLongestOversleep = 16ms;
+
+std::byte* map_stack() {
+  void* const memory =
+      mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED || mprotect(memory, kStackGuardBytes, PROT_NONE) != 0) {
+    core::fail_system("map a stack");
+  }
+  return static_cast<std::byte*>(memory);
+}
+
+}  // namespace
+
+World::World(u64 seed) : random_(~seed) { core::simulation = this; }
+
+u32 World::start(int rank, Kind kind, std::function<void()> body) {
+  const auto id = static_cast<u32>(fibers_.size());
+  fibers_.push_back(std::make_unique<Fiber>(Fiber{id, rank, kind, std::move(body)}));
+  Fiber& fiber = *alive_.emplace_back(fibers_.back().get());
+  set_alarm(fiber, now_ + latency(fiber));
+  return id;
+}
+
+u32 World::start_service(std::function<void()> body) {
+  return start(current_->rank, Kind::kService, std::move(body));
+}
+
+bool World::run(Moment end) {
+  while (!alive_.empty() && !alarms_.empty() && alarms_.top().at <= end) {
+    const Alarm alarm = alarms_.top();
+    alarms_.pop();
+    Fiber* const fiber = fibers_[alarm.fiber].get();
+    if (fiber == nullptr || fiber->alarm != alarm.number) continue;
+    now_ = alarm.at;
+    if (now_ < fiber->stopped_until) {
+      set_alarm(*fiber, fiber->stopped_until + latency(*fiber));
+      continue;
+    }
+    digest_ = core::mix(digest_, core::mix(fiber->id, now_.time_since_epoch().count()));
+    resume(*fiber);
+    if (std::exchange(current_has_ended_, false)) remove(*fiber);
+  }
+  return alive_.empty();
+}
+
+// Only the first switch to a fiber is by setcontext, which costs a system call.
+void World::resume(Fiber& fiber) {
+  current_ = &fiber;
+  fiber.channel = nullptr;
+  if (_setjmp(scheduler_) != 0) return;
+  if (fiber.stack != nullptr) _longjmp(fiber.context, 1);
+  if (spare_stacks_.empty()) spare_stacks_.push_back(map_stack());
+  fiber.stack = spare_stacks_.back();
+  spare_stacks_.pop_back();
+  ucontext_t first;
+  getcontext(&first);
+  first.uc_stack = {fiber.stack, 0, kStackBytes};
+  first.uc_link = nullptr;
+  makecontext(&first, enter, 0);
+  setcontext(&first);
+}
+
+void World::enter() {
+  auto& world = *static_cast<World*>(core::simulation);
+  std::exchange(world.current_->body, nullptr)();
+  world.current_has_ended_ = true;
+  _longjmp(world.scheduler_, 1);
+}
+
+void World::remove(Fiber& fiber) {
+  if (fiber.stack != nullptr) spare_stacks_.push_back(fiber.stack);
+  std::erase(alive_, &fiber);
+  wake(&fiber);
+  fibers_[fiber.id].reset();
+}
+
+void World::kill(int rank) {
+  for (Fiber* fiber : std::vector(alive_)) {
+    if (fiber->rank != rank) continue;
+    fiber->stack = nullptr;  // What lies there is still referred to.
+    remove(*fiber);
+  }
+}
+
+void World::stop(int rank, Moment end) {
+  for (Fiber* fiber : alive_) {
+    if (fiber->rank == rank && fiber->kind != Kind::kDevice) fiber->stopped_until = end;
+  }
+}
+
+void World::set_alarm(Fiber& fiber, Moment at) {
+  fiber.alarm = ++alarms_set_;
+  if (at != Moment::max()) alarms_.push({at, fiber.alarm, fiber.id});
+}
+
+void World::suspend(const void* channel, Moment end) {
+  current_->channel = channel;
+  set_alarm(*current_, end);
+  if (_setjmp(current_->context) == 0) _longjmp(scheduler_, 1);
+}
+
+Nanoseconds World::latency(const Fiber& fiber) {
+  if (fiber.kind == Kind::kDevice)
+    return random_.up_to(random_.percent(hiccup_percent_) ? 50us : 1us);
+  return random_.up_to(random_.percent(hiccup_percent_) ? 3000us : 20us);
+}
+
+void World::sleep(const void* channel, Moment end) {
+  if (end == Moment::max()) return suspend(channel, end);
+  const Nanoseconds oversleep = core::least((now_ - progress_) / 8, kLongestOversleep);
+  const Nanoseconds late = random_.up_to(oversleep);
+  suspend(channel, core::most(end, now_) + late + latency(*current_));
+}
+
+void World::wake(const void* channel) {
+  for (Fiber* fiber : alive_) {
+    if (fiber->channel != channel) continue;
+    fiber->channel = nullptr;
+    set_alarm(*fiber, now_ + latency(*fiber));
+  }
+}
+
+void World::join(u32 thread) {
+  current_->joining = true;
+  await(fibers_[thread].get(), [&] { return fibers_[thread] == nullptr; });
+  current_->joining = false;
+}
+
+std::vector<u64> World::program_threads() {
+  std::vector<u64> threads;
+  for (const Fiber* fiber : alive_) {
+    if (fiber->rank == current_->rank && fiber->kind == Kind::kProgram && !fiber->joining) {
+      threads.push_back(fiber->id);
+    }
+  }
+  return threads;
+}
+
+}  // namespace unjam::simulator

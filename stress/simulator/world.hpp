@@ -1,0 +1,110 @@
+#pragma once
+
+// Simulated time, and every thread and GPU block of a job as a fiber. Fibers run one at a time, in
+// an order that only the seed decides. A process has one World, and ends with it.
+
+#include <csetjmp>
+#include <deque>
+#include <memory>
+#include <queue>
+
+#include "base/simulation.hpp"
+#include "stress/simulator/random.hpp"
+
+namespace unjam::simulator {
+
+using Moment = core::Simulation::Moment;
+
+struct LogLine {
+  Moment at;
+  int rank;
+  std::string text;
+};
+
+class World final : public core::Simulation {
+ public:
+  enum class Kind : core::u8 { kProgram, kService, kDevice };
+  static constexpr int kNoRank = -1;
+
+  explicit World(u64 seed);
+
+  u32 start(int rank, Kind kind, std::function<void()> body);
+  // Returns false if fibers are left at `end`, or if none of them can ever run again.
+  bool run(Moment end);
+
+  void kill(int rank);
+  // As SIGSTOP does: the rank's GPU goes on.
+  void stop(int rank, Moment end);
+
+  // Lets other fibers run, for exactly so long.
+  void spend(Nanoseconds time) { suspend(nullptr, now_ + time); }
+  // Sleeps end later the longer ago this was called, which makes long stalls cheap to simulate.
+  void note_progress() { progress_ = now_; }
+  template <class IsMet>
+  void await(const void* channel, IsMet is_met) {
+    while (!is_met()) sleep(channel, Moment::max());
+  }
+
+  Random& random() { return random_; }
+  const std::vector<LogLine>& lines() const { return lines_; }
+  // Sums up when each fiber ran.
+  u64 digest() const { return digest_; }
+
+  Moment now() override { return now_; }
+  void sleep(const void* channel, Moment end) override;
+  void wake(const void* channel) override;
+  u32 start_service(std::function<void()> body) override;
+  void join(u32 thread) override;
+  u32 this_thread() override { return current_->id; }
+  u64 process_key() override { return 1 + current_->rank; }
+  std::vector<u64> program_threads() override;
+  void log(const std::string& line) override { lines_.push_back({now_, current_->rank, line}); }
+
+ private:
+  struct Fiber {
+    u32 id;
+    int rank;
+    Kind kind;
+    std::function<void()> body;
+    std::byte* stack = nullptr;  // Null until it has run.
+    std::jmp_buf context{};
+    const void* channel = nullptr;
+    u64 alarm = 0;  // The only one of its alarms that still counts.
+    Moment stopped_until{};
+    bool joining = false;
+  };
+
+  struct Alarm {
+    Moment at;
+    u64 number;
+    u32 fiber;
+
+    bool operator<(const Alarm& other) const {
+      return std::pair(at, number) > std::pair(other.at, other.number);
+    }
+  };
+
+  static void enter();
+  void set_alarm(Fiber& fiber, Moment at);
+  void suspend(const void* channel, Moment end);
+  void resume(Fiber& fiber);
+  void remove(Fiber& fiber);
+  Nanoseconds latency(const Fiber& fiber);
+
+  Random random_;
+  const u64 hiccup_percent_ = random_.one_of({0, 0, 1, 10});
+  Moment now_ = Moment() + 1h;
+  Moment progress_ = now_;
+  std::vector<std::unique_ptr<Fiber>> fibers_{1};  // By id; null once ended.
+  std::vector<Fiber*> alive_;
+  std::vector<std::byte*> spare_stacks_;
+  std::priority_queue<Alarm> alarms_;
+  u64 alarms_set_ = 0;
+  Fiber* current_ = nullptr;
+  bool current_has_ended_ = false;
+  std::jmp_buf scheduler_{};
+  std::vector<LogLine> lines_;
+  u64 digest_ = 0;
+};
+
+}  // namespace unjam::simulator
