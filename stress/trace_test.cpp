@@ -35,9 +35,9 @@ class TraceFolder {
 };
 
 TEST_P(Trace, ShowsEveryRunPreemptionAndExit) {
-  constexpr int kRanks = 3;
+  constexpr int kTraced = 3;
   const TraceFolder folder;
-  const Job job{kRanks, Launch::kThreads, {{"UNJAM_TRACE", folder.path()}}};
+  const Job job{kTraced, Launch::kThreads, {{"UNJAM_TRACE", folder.path()}}};
   const std::uint64_t preemptions = run_job(job, [](Rank& rank) {
     std::vector<Trial> trials;
     for (const char* name : {"data", "a \"b\"},\n{"}) {
@@ -74,7 +74,7 @@ TEST_P(Trace, ShowsEveryRunPreemptionAndExit) {
        {R"(all_reduce #0 on group "data" [0, 1, 2])",
         R"(all_reduce #0 on group "a \"b\"},\n{" [0, 1, 2])", "all_reduce #0 on group [0, 1, 2]",
         "all_reduce with tag 7 on group [0, 1, 2]", "background", "blocking call", "exit"}) {
-    EXPECT_EQ(ranks_with[name].size(), kRanks) << name;
+    EXPECT_EQ(ranks_with[name].size(), kTraced) << name;
   }
   EXPECT_THAT(ranks_with["exit while stalled"], testing::IsSupersetOf({1, 2}));
   EXPECT_GT(preemptions, 0U);
