@@ -23,6 +23,7 @@ add_subdirectory(transport)
 add_subdirectory(collectives)
 add_subdirectory(daemon_kernel)
 add_subdirectory(host_api)
+add_subdirectory(stress/scenarios)
 include(cmake/build_time.cmake)
 
 if(UNJAM_BUILD_TESTS)

@@ -1,10 +1,10 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-# Starts ranks, fills and checks their buffers and times their calls. bench/ shares it.
+# Starts ranks, fills and checks their buffers and times their calls. bench/ and the stress
+# scenarios share it.
 add_library(
   unjam_harness STATIC
-  board.cpp
   children.cpp
   cpu_device.cpp
   cuda_device.cpp
@@ -14,6 +14,7 @@ add_library(
   pattern.cpp
   placement.cpp
   rank.cpp
+  shared_memory.cpp
   sizes.cpp
   team.cpp
   timing.cpp)
@@ -23,8 +24,8 @@ target_link_libraries(unjam_harness PUBLIC unjam::unjam ${UNJAM_FMT}
 add_executable(unjam_command bench.cpp bench_report.cpp demo.cpp gpt2.cpp main.cpp run.cpp
                              status.cpp)
 set_target_properties(unjam_command PROPERTIES OUTPUT_NAME unjam)
-target_link_libraries(unjam_command PRIVATE unjam_harness unjam_options CLI11::CLI11
-                                            nlohmann_json::nlohmann_json)
+target_link_libraries(unjam_command PRIVATE unjam_scenarios unjam_harness unjam_options
+                                            CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 # `unjam run` looks for the drop-in relative to the command.
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -31,16 +31,27 @@ Children::~Children() {
   for (const auto& child : ranks_) waitpid(child.first, nullptr, 0);
 }
 
-void Children::spawn(int rank, std::vector<std::string> arguments) {
+void Children::spawn(int rank, std::vector<std::string> arguments, std::optional<int> output) {
   std::vector<char*> argv;
   argv.reserve(arguments.size() + 1);
   for (std::string& argument : arguments) argv.push_back(argument.data());
   argv.push_back(nullptr);
 
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  if (output) {
+    posix_spawn_file_actions_adddup2(&actions, *output, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, *output, STDERR_FILENO);
+  }
   pid_t pid = 0;
-  const int error = posix_spawn(&pid, "/proc/self/exe", nullptr, nullptr, argv.data(), environ);
+  const int error = posix_spawn(&pid, "/proc/self/exe", &actions, nullptr, argv.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw_system_error(error, "could not start a rank");
   ranks_.emplace(pid, rank);
+}
+
+std::optional<Children::Ending> Children::poll() {
+  return ranks_.empty() ? std::nullopt : reap(WNOHANG);
 }
 
 std::optional<Children::Ending> Children::wait_for_failure() {

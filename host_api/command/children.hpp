@@ -26,7 +26,13 @@ class Children {
   ~Children();
 
   /// Runs this program again. A fork would not do, because CUDA does not survive one.
-  void spawn(int rank, std::vector<std::string> arguments);
+  /// `output` is a descriptor that takes the child's standard output and error.
+  void spawn(int rank, std::vector<std::string> arguments, std::optional<int> output = {});
+
+  [[nodiscard]] std::size_t size() const { return ranks_.size(); }
+
+  /// One that has ended, if there is one. Never blocks.
+  std::optional<Ending> poll();
 
   /// Waits until all have ended well, or one has ended badly, and returns that one.
   std::optional<Ending> wait_for_failure();

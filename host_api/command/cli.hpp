@@ -16,8 +16,6 @@
 
 namespace unjam::command {
 
-inline constexpr int kUsageStatus = 2;
-
 /// Turns "64K" into a number of bytes, for Option::transform.
 inline CLI::Validator size_in_bytes() {
   const auto convert = [](std::string& text) {

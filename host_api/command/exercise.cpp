@@ -65,7 +65,8 @@ std::vector<Call> Exercise::calls() const {
 }
 
 void Exercise::fill_input(Device& device, std::uint32_t salt) const {
-  device.fill(input, shape.input_parts() * shape.count, {pattern_of(shape, salt), rank, 0});
+  device.fill(input, shape.input_parts() * shape.count,
+              {pattern_of(shape, salt), rank, first_index});
 }
 
 void Exercise::poison_output(Device& device) const {
@@ -78,7 +79,7 @@ void Exercise::check_output(Device& device, std::uint32_t salt) const {
   for (std::size_t part = 0; part < shape.output_parts(); ++part) {
     const int source = source_of(*this, static_cast<int>(part));
     device.check(output + part * shape.part_bytes(), shape.count,
-                 {pattern_of(shape, salt), source, my_part * shape.count});
+                 {pattern_of(shape, salt), source, first_index + my_part * shape.count});
   }
 }
 

@@ -35,6 +35,7 @@ struct Exercise {
   int rank = 0;
   std::byte* input = nullptr;
   std::byte* output = nullptr;
+  std::uint64_t first_index = 0;  ///< Where in the pattern the input begins.
 
   /// One call, or a send and a receive.
   [[nodiscard]] std::vector<Call> calls() const;

@@ -45,6 +45,22 @@ __global__ void __launch_bounds__(kBlockThreads)
   }
 }
 
+__device__ std::uint64_t now_ns() {
+  std::uint64_t time_ns;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time_ns));
+  return time_ns;
+}
+
+__global__ void delay_kernel(std::uint64_t time_ns) {
+  const std::uint64_t start_ns = now_ns();
+  while (now_ns() - start_ns < time_ns) __nanosleep(1000);
+}
+
+template <unsigned kNumber>
+__global__ void idle_kernel() {
+  __nanosleep(kNumber);
+}
+
 }  // namespace
 
 cudaError_t launch_fill(void* buffer, std::size_t count, const Values& values,
@@ -65,6 +81,18 @@ cudaError_t launch_check(const void* buffer, std::size_t count, const Values& va
         static_cast<const Word*>(buffer), count, values, wrong);
   });
   return cudaGetLastError();
+}
+
+cudaError_t launch_delay(std::uint64_t time_ns, cudaStream_t stream) {
+  delay_kernel<<<1, 1, 0, stream>>>(time_ns);
+  return cudaGetLastError();
+}
+
+cudaError_t launch_idle(std::size_t number, cudaStream_t stream) {
+  void (*const kernels[kIdleKernels])() = {idle_kernel<0>, idle_kernel<1>, idle_kernel<2>,
+                                           idle_kernel<3>};
+  return cudaLaunchKernel(reinterpret_cast<const void*>(kernels[number % kIdleKernels]), dim3(1),
+                          dim3(1), nullptr, 0, stream);
 }
 
 }  // namespace unjam::command

@@ -10,8 +10,6 @@
 #include <stdexcept>
 #include <thread>
 
-#include "host_api/command/children.hpp"
-
 namespace unjam::command {
 namespace {
 
@@ -72,29 +70,35 @@ Launcher::Launcher(int argc, const char* const* argv) {
 int Launcher::run(const std::function<Placement()>& place,
                   const std::function<void(Rank&)>& body) const {
   if (child_) {
-    const SharedBoard shared(child_->board_descriptor);
-    die_with_parent(shared.board().parent);
-    run_rank(shared.board(), child_->rank, body);
+    const Shared<Board> board(child_->board_descriptor);
+    die_with_parent(board->parent);
+    board->placement.threads ? run_threads(*board, body) : run_rank(*board, child_->rank, body);
     return EXIT_SUCCESS;
   }
-  const SharedBoard shared(place());
-  if (!shared.board().placement.threads) return run_processes(shared);
-  run_threads(shared.board(), body);
+  const Shared<Board> board;
+  board->placement = place();
+  if (!board->placement.threads) return run_processes(board);
+  run_threads(*board, body);
   return EXIT_SUCCESS;
 }
 
-int Launcher::run_processes(const SharedBoard& shared) const {
-  Children children;
-  for (int rank = 0; rank < shared.board().placement.ranks; ++rank) {
+void Launcher::spawn(Children& children, const Shared<Board>& board,
+                     std::optional<int> output) const {
+  const int processes = board->placement.threads ? 1 : board->placement.ranks;
+  for (int rank = 0; rank < processes; ++rank) {
     std::vector<std::string> arguments{
-        program_, fmt::format("{}{} {}", kChildOption, rank, shared.descriptor())};
+        program_, fmt::format("{}{} {}", kChildOption, rank, board.descriptor())};
     arguments.insert(arguments.end(), arguments_.begin(), arguments_.end());
-    children.spawn(rank, std::move(arguments));
+    children.spawn(rank, std::move(arguments), output);
   }
+}
 
+int Launcher::run_processes(const Shared<Board>& board) const {
+  Children children;
+  spawn(children, board, std::nullopt);
   const std::optional<Children::Ending> failure = children.wait_for_failure();
   if (!failure) return EXIT_SUCCESS;
-  const bool unexplained = shared.board().fail();
+  const bool unexplained = board->fail();
   const int status = failure->wait_status;
   if (WIFSIGNALED(status)) {
     print_error(fmt::format("rank {} was killed by signal {}", failure->rank, WTERMSIG(status)));

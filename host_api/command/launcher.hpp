@@ -5,10 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "host_api/command/children.hpp"
 #include "host_api/command/placement.hpp"
 #include "host_api/command/rank.hpp"
+#include "host_api/command/shared_memory.hpp"
 
 namespace unjam::command {
+
+inline constexpr int kUsageStatus = 2;
 
 /// Runs a function on every rank of a job. A rank that is a process runs this program again, with
 /// the same arguments after a hidden option, and so comes to the same call of run().
@@ -16,6 +20,7 @@ class Launcher {
  public:
   Launcher(int argc, const char* const* argv);
 
+  [[nodiscard]] const std::string& program() const { return program_; }
   /// Without the program's name and the hidden option.
   [[nodiscard]] const std::vector<std::string>& arguments() const { return arguments_; }
 
@@ -23,13 +28,19 @@ class Launcher {
   /// rank, that error is printed and the other ranks are ended.
   int run(const std::function<Placement()>& place, const std::function<void(Rank&)>& body) const;
 
+  /// For a first process that watches the ranks itself, in place of run(). Ranks that are threads
+  /// get one process together, as rank 0's. `output` is as in Children::spawn.
+  void spawn(Children& children, const Shared<Board>& board, std::optional<int> output) const;
+  /// Whether this process was started for a rank, and must call run().
+  [[nodiscard]] bool is_child() const { return child_.has_value(); }
+
  private:
   struct Child {
     int rank = 0;
     int board_descriptor = -1;
   };
 
-  [[nodiscard]] int run_processes(const SharedBoard& shared) const;
+  [[nodiscard]] int run_processes(const Shared<Board>& board) const;
 
   std::string program_;
   std::vector<std::string> arguments_;

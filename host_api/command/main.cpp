@@ -11,6 +11,7 @@
 #include "host_api/command/names.hpp"
 #include "host_api/command/run.hpp"
 #include "host_api/command/status.hpp"
+#include "stress/scenarios/stress.hpp"
 
 namespace unjam::command {
 namespace {
@@ -114,6 +115,35 @@ void add_status_options(CLI::App& app, StatusOptions& options) {
       ->excludes(add_format("--dot", core::StatusFormat::kDot, "Print the wait-for graph in DOT"));
 }
 
+void add_stress_options(CLI::App& app, stress::StressOptions& options) {
+  const auto is_known = [](const std::string& name) {
+    return stress::is_scenario(name)
+               ? std::string()
+               : fmt::format("'{}' is not a scenario; `unjam stress --list` names them", name);
+  };
+  CLI::Option* names = app.add_option("scenario", options.names, "The scenarios to run");
+  names->check(is_known)->type_name("NAME");
+  CLI::Option* all = app.add_flag("--all", options.all, "Run every scenario that applies");
+  all->excludes(names);
+  app.add_flag("--list", options.list, "Name the scenarios")->excludes(names, all);
+  add_number(app, "--seed", options.seed, 0, std::numeric_limits<std::uint32_t>::max(),
+             "Picks the orders, the values and the rank at fault");
+  add_choice(app, "--device", kDeviceNames, options.device, "The back end");
+  app.add_flag("--threads", options.threads, "Make the ranks threads of one process");
+  app.add_option("--nccl", options.nccl, "Test this libnccl.so.2 in place of Unjam")
+      ->check(CLI::ExistingFile.description(""))
+      ->type_name("PATH");
+  add_number(app, "--deadline-s", options.deadline_s, 1, 86'400,
+             "A scenario has hung after this many seconds without progress");
+  add_number(app, "--calls", options.calls, 1, 1'000'000'000, "Each rank's calls in the soak");
+  add_number(app, "--jobs", options.jobs, 1, 64, "Scenarios side by side, of those that sleep");
+  app.add_flag("--simulate")->description("Run unjam-simulate with the other arguments");
+  app.callback([&options] {
+    if (options.list || options.all || !options.names.empty()) return;
+    throw CLI::ValidationError("stress", "name a scenario, or give --all, --list or --simulate");
+  });
+}
+
 int run_command(const Launcher& launcher) {
   CLI::App app("Unjam: GPU collectives that ranks may start in any order.", "unjam");
   app.set_version_flag("--version", fmt::format("unjam {}", version()));
@@ -136,10 +166,19 @@ int run_command(const Launcher& launcher) {
       *app.add_subcommand("status", "Show live jobs' pending calls, and who waits for whom");
   add_status_options(status_command, status_options);
 
+  stress::StressOptions stress_options;
+  CLI::App& stress_command =
+      *app.add_subcommand("stress", "Run scenarios of disorder and faults, on Unjam or on NCCL");
+  add_stress_options(stress_command, stress_options);
+
   // CLI11 would reinterpret some of a command's words, such as "[a,b]", so it sees none of them.
   const std::vector<std::string>& words = launcher.arguments();
   if (words.size() > 2 && words[0] == "run" && words[1] == "--") {
     return run_with_drop_in({words.begin() + 2, words.end()});
+  }
+  if (!words.empty() && words[0] == "stress") {
+    std::vector<std::string> rest(words.begin() + 1, words.end());
+    if (std::erase(rest, "--simulate") != 0) return run_sibling("unjam-simulate", rest);
   }
   CLI::App& run = *app.add_subcommand("run", "Run `-- COMMAND...` with Unjam in place of NCCL");
   run.allow_extras()->callback([] {
@@ -148,6 +187,7 @@ int run_command(const Launcher& launcher) {
 
   if (const std::optional<int> status = parse_arguments(app, launcher)) return *status;
   if (status_command.parsed()) return show_status(status_options);
+  if (stress_command.parsed()) return stress::run_stress(launcher, stress_options);
   if (demo.parsed()) {
     return launcher.run([&] { return choose_placement(kDemoRanks, where.device, where.threads); },
                         [&](Rank& rank) { run_demo(rank, demo_options); });

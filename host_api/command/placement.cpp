@@ -52,7 +52,7 @@ std::string plural(int count, std::string_view noun) {
 
 }  // namespace
 
-Placement choose_placement(int ranks, DeviceKind device, bool threads) {
+Placement choose_placement(int ranks, DeviceKind device, bool threads, WithoutMps without_mps) {
   Placement placement{.ranks = ranks, .gpus = 0, .threads = threads, .mps = false};
   device = apply_device_variable(device);
   if (device == DeviceKind::kCpu) return placement;
@@ -66,7 +66,8 @@ Placement choose_placement(int ranks, DeviceKind device, bool threads) {
   placement.gpus = std::min(cuda_device_count(), ranks);
   if (placement.gpus > 0) {
     placement.mps = mps_is_on(placement.gpus);
-    if (placement.gpus < ranks && !placement.mps) placement.threads = true;
+    const bool take_turns = placement.gpus < ranks && !placement.mps;
+    if (take_turns && without_mps == WithoutMps::kThreads) placement.threads = true;
   } else if (device == DeviceKind::kCuda) {
     throw std::runtime_error("CUDA was asked for, but there is no GPU, or no driver for it");
   }

@@ -21,10 +21,13 @@ struct Placement {
   }
 };
 
-/// Ranks are processes, unless `threads` is asked for or they must share a GPU without MPS, where
-/// processes would take turns of milliseconds. Call it before anything else has used CUDA, and
-/// before there are other threads: it changes the environment.
-Placement choose_placement(int ranks, DeviceKind device, bool threads);
+/// What ranks are when they must share a GPU without MPS. Processes take turns of milliseconds.
+enum class WithoutMps { kThreads, kProcesses };
+
+/// Ranks are processes, unless `threads` or `without_mps` says otherwise. Call it before anything
+/// else has used CUDA, and before there are other threads: it changes the environment.
+Placement choose_placement(int ranks, DeviceKind device, bool threads,
+                           WithoutMps without_mps = WithoutMps::kThreads);
 
 /// "4 ranks as processes on 1 GPU (NVIDIA H100), shared through MPS"
 std::string describe(const Placement& placement);

@@ -4,20 +4,24 @@ namespace unjam::command {
 
 Rank::Rank(Board& board, int index)
     : index_(index),
-      placement_(board.placement),
+      board_(&board),
       team_(board, index),
-      device_(placement_.gpus > 0 ? make_cuda_device(placement_.gpu_of(index))
-                                  : make_cpu_device(placement_.ranks)) {}
+      device_(placement().gpus > 0 ? make_cuda_device(placement().gpu_of(index))
+                                   : make_cpu_device(placement().ranks)) {}
 
-void Rank::join() {
+Options Rank::options() const {
   Options options;
   options.device = DeviceKind::kCpu;
-  if (placement_.gpus > 0) {
+  if (placement().gpus > 0) {
     options.device = DeviceKind::kCuda;
-    options.cuda_device = placement_.gpu_of(index_);
+    options.cuda_device = placement().gpu_of(index_);
   }
+  return options;
+}
+
+void Rank::join() {
   const UniqueId id = team_.gather(is_first() ? UniqueId::generate().value() : UniqueId{}).front();
-  context_.emplace(Context::join(id, index_, placement_.ranks, options).value());
+  context_.emplace(Context::join(id, index_, placement().ranks, options()).value());
   team_.barrier();
 }
 

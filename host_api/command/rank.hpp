@@ -18,10 +18,13 @@ class Rank {
   [[nodiscard]] int index() const { return index_; }
   /// The first rank does the printing.
   [[nodiscard]] bool is_first() const { return index_ == 0; }
-  [[nodiscard]] const Placement& placement() const { return placement_; }
+  [[nodiscard]] const Placement& placement() const { return board_->placement; }
+  Board& board() { return *board_; }
   Team& team() { return team_; }
   Device& device() { return *device_; }
 
+  /// Those that put a context on this rank's device.
+  [[nodiscard]] Options options() const;
   /// Makes the context, together with the other ranks. Allocate buffers before it.
   void join();
   [[nodiscard]] const Context& context() const { return context_.value(); }
@@ -31,7 +34,7 @@ class Rank {
 
  private:
   int index_;
-  Placement placement_;
+  Board* board_;
   Team team_;
   std::unique_ptr<Device> device_;
   std::optional<Context> context_;

@@ -9,4 +9,7 @@ namespace unjam::command {
 /// be run, it says why and returns the status that a shell would.
 int run_with_drop_in(std::vector<std::string> command);
 
+/// Becomes the program `name` in this executable's folder. Returns an exit status if it cannot.
+int run_sibling(const std::string& name, std::vector<std::string> arguments);
+
 }  // namespace unjam::command

@@ -16,16 +16,12 @@ constexpr std::chrono::minutes kPatience{30};
 }  // namespace
 
 void Team::barrier() {
-  const std::uint64_t all_arrived = ++barriers_ * size();
-  // Publishes this rank's slot. Pairs with the acquire below, in the other ranks.
-  board_->arrivals.fetch_add(1, std::memory_order_release);
+  // Publishes this rank's slot. Pairs with the acquire in all_have_arrived, in the other ranks.
+  board_->arrivals.at(rank_).store(++barriers_, std::memory_order_release);
 
   const auto began = std::chrono::steady_clock::now();
-  while (board_->arrivals.load(std::memory_order_acquire) < all_arrived) {
-    // Set by Board::fail.
-    if (board_->failed.load(std::memory_order_relaxed)) {
-      throw std::runtime_error("another rank failed");
-    }
+  while (!all_have_arrived()) {
+    if (board_->has_failed()) throw std::runtime_error("another rank failed");
     const auto waited = std::chrono::steady_clock::now() - began;
     if (waited > kPatience) throw std::runtime_error("another rank has stopped answering");
     if (waited < kSpinTime) {
@@ -34,6 +30,19 @@ void Team::barrier() {
       std::this_thread::sleep_for(kNap);
     }
   }
+}
+
+void Team::retire() {
+  // Pairs with the acquire in all_have_arrived.
+  board_->arrivals.at(rank_).store(~std::uint64_t{0}, std::memory_order_release);
+}
+
+bool Team::all_have_arrived() const {
+  for (std::size_t rank = 0; rank < size(); ++rank) {
+    // Pairs with the releases in barrier and retire.
+    if (board_->arrivals.at(rank).load(std::memory_order_acquire) < barriers_) return false;
+  }
+  return true;
 }
 
 }  // namespace unjam::command

@@ -18,6 +18,8 @@ class Team {
   Team(Board& board, int rank) : board_(&board), rank_(static_cast<std::size_t>(rank)) {}
 
   void barrier();
+  /// For a rank that is about to end: the others no longer wait for it.
+  void retire();
 
   /// Every rank's value, in rank order.
   template <class Value>
@@ -45,6 +47,7 @@ class Team {
   }
 
  private:
+  [[nodiscard]] bool all_have_arrived() const;
   [[nodiscard]] std::size_t size() const {
     return static_cast<std::size_t>(board_->placement.ranks);
   }

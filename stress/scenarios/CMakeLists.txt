@@ -1,0 +1,30 @@
+# What `unjam stress` runs on real threads and processes. It is linked into the command.
+add_library(
+  unjam_scenarios STATIC
+  # What the scenarios stand on.
+  actor.cpp
+  catalog.cpp
+  gpu.cpp
+  on_nccl.cpp
+  on_unjam.cpp
+  play.cpp
+  stress.cpp
+  supervisor.cpp
+  system.cpp
+  trials.cpp
+  # The families.
+  limits.cpp
+  losses.cpp
+  mismatches.cpp
+  orders.cpp
+  scale.cpp
+  schedules.cpp
+  soak.cpp
+  stalls.cpp
+  teardown.cpp)
+target_link_libraries(unjam_scenarios PRIVATE unjam_harness unjam_options CUDA::cudart_static
+                                              ${CMAKE_DL_LIBS})
+# The loops over elements are the harness's, so nothing here is worth optimising.
+target_compile_options(unjam_scenarios PRIVATE -O0)
+unjam_compile_as_one(unjam_scenarios)
+set_target_properties(unjam_scenarios PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

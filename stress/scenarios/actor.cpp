@@ -1,0 +1,171 @@
+#include "stress/scenarios/actor.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+
+namespace unjam::stress {
+namespace {
+
+std::optional<int> ordinal_of(const command::Rank& rank) { return rank.options().cuda_device; }
+
+}  // namespace
+
+Actor::Actor(command::Rank& rank, Ledger& ledger, const StressOptions& options)
+    : rank_(rank),
+      ledger_(ledger),
+      entry_(ledger.entries.at(rank.index())),
+      options_(options),
+      gpu_(ordinal_of(rank)),
+      library_(on_nccl() ? open_nccl(options.nccl, rank, gpu_) : open_unjam(rank, gpu_)),
+      maker_(rank.device(), options.seed) {}
+
+std::vector<int> Actor::order(std::size_t count, int round) const {
+  std::vector<int> numbers = Dice{options_.seed, round, std::max(rank(), 1)}.order(count);
+  if (rank() == 0) std::reverse(numbers.begin(), numbers.end());
+  return numbers;
+}
+
+void Actor::meet() {
+  begin(Step::kMeeting);
+  rank_.team().barrier();
+  met_at_ = Clock::now();
+  begin(Step::kWorking);
+}
+
+void Actor::line_up() {
+  device().synchronize();
+  meet();
+}
+
+UniqueId Actor::share_id() {
+  begin(Step::kSettingUp);
+  return rank_.team().gather(rank() == 0 ? library_->make_id() : UniqueId{}).front();
+}
+
+void Actor::join() {
+  world_ = library_->join(share_id());
+  meet();
+}
+
+Membership Actor::split(int color) {
+  begin(Step::kSettingUp);
+  Membership group = library_->split_world(color);
+  group.color = color;
+  begin(Step::kWorking);
+  return group;
+}
+
+void Actor::run(const Trial& trial) { run_batch({&trial, 1}); }
+
+void Actor::run_batch(std::span<const Trial> trials) {
+  begin(Step::kCalling);
+  library_->run(std::vector<GroupCall>(trials.begin(), trials.end()), stream());
+}
+
+void Actor::finish(std::span<const Trial> trials) {
+  begin(Step::kWaiting);
+  for (const Trial& trial : trials) library_->wait(trial.group, stream());
+  verify(trials);
+}
+
+void Actor::start(const Trial& trial) {
+  begin(Step::kCalling);
+  started_.push_back(library_->start(trial));
+}
+
+void Actor::wait_for_started() {
+  Status first_failure;
+  for (const Waiter& waiter : std::exchange(started_, {})) {
+    begin(Step::kWaiting);
+    const Status status = attempt(waiter);
+    if (first_failure.ok()) first_failure = status;
+  }
+  first_failure.check();
+}
+
+void Actor::verify(std::span<const Trial> trials) {
+  verify_guards(trials);
+  for (const Trial& trial : trials) trial.check_output();
+  take_verdict("elements are wrong");
+}
+
+void Actor::verify_guards(std::span<const Trial> trials) {
+  begin(Step::kWorking);
+  for (const Trial& trial : trials) maker_.check_guards(trial);
+  take_verdict("bytes were written outside a buffer");
+}
+
+void Actor::take_verdict(std::string_view what) {
+  const std::uint64_t wrong = device().take_wrong();
+  if (wrong != 0) throw WrongValues(fmt::format("{} {}", wrong, what));
+}
+
+void Actor::expect_usable(const Membership& group) {
+  const Trials trials{maker_.collective(group, {.count = kLargeCount}, -1)};
+  run_batch(trials);
+  finish(trials);
+}
+
+Status Actor::attempt(const std::function<void()>& action) {
+  try {
+    action();
+    return {};
+  } catch (const Error& error) {
+    return error.status();
+  }
+}
+
+void Actor::expect_error(const PromisedError& promise, const std::function<void()>& action) {
+  const Status status = attempt(action);
+  const Seconds took = since_meeting();
+  if (status.ok()) return complain(Outcome::kFinished, "there was no error");
+  const std::string& message = status.message();
+  note(Outcome::kError, message);
+  if (on_nccl()) return;
+
+  const auto object = [&](const std::string& flaw) {
+    complain(Outcome::kError, fmt::format("the error {}: {}", flaw, message));
+  };
+  if (status.code() != promise.code) {
+    object(fmt::format("has code {}, not {}", static_cast<int>(status.code()),
+                       static_cast<int>(promise.code)));
+  }
+  for (const std::string& word : promise.words) {
+    if (message.find(word) == std::string::npos) object(fmt::format("does not say \"{}\"", word));
+  }
+  if (took > promise.limit) {
+    object(fmt::format("took {:.2f} s, more than {} s", took.count(), promise.limit.count()));
+  }
+}
+
+void Actor::expect_quick(std::string_view what, Seconds limit,
+                         const std::function<void()>& action) {
+  const Clock::time_point began = Clock::now();
+  action();
+  const Seconds took = Clock::now() - began;
+  if (on_nccl() || took <= limit) return;
+  complain(Outcome::kFinished,
+           fmt::format("{} took {:.2f} s, more than {} s", what, took.count(), limit.count()));
+}
+
+void Actor::complain(Outcome outcome, std::string_view text) {
+  entry_.finding.merge(outcome, true, fmt::format("rank {}: {}", rank(), text));
+}
+
+void Actor::die() {
+  begin(Step::kDying);
+  rank_.team().retire();
+  static_cast<void>(std::raise(SIGKILL));
+  std::abort();
+}
+
+void Actor::exit() {
+  begin(Step::kDying);
+  rank_.team().retire();
+  std::exit(EXIT_SUCCESS);
+}
+
+}  // namespace unjam::stress

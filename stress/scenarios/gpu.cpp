@@ -1,0 +1,69 @@
+#include "stress/scenarios/gpu.hpp"
+
+#include <cuda_runtime_api.h>
+
+#include "host_api/command/cuda_error.hpp"
+#include "host_api/command/kernels.hpp"
+
+namespace unjam::stress {
+
+using command::check_cuda;
+
+void Gpu::make_current() const {
+  if (ordinal_) check_cuda(cudaSetDevice(*ordinal_), "use the GPU");
+}
+
+Stream Gpu::add_stream() {
+  if (!exists()) return nullptr;
+  cudaStream_t stream = nullptr;
+  check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return streams_.emplace_back(stream, cudaStreamDestroy).get();
+}
+
+bool Gpu::is_idle(Stream stream) const {
+  if (!exists()) return true;
+  const cudaError_t state = cudaStreamQuery(stream);
+  if (state == cudaErrorNotReady) return false;
+  check_cuda(state, "finish a stream's work");
+  return true;
+}
+
+void Gpu::synchronize(Stream stream) const {
+  if (exists()) check_cuda(cudaStreamSynchronize(stream), "finish a stream's work");
+}
+
+void Gpu::keep_busy(Stream stream, std::chrono::nanoseconds time) const {
+  if (exists()) check_cuda(command::launch_delay(time.count(), stream), "launch a kernel");
+}
+
+void Gpu::synchronize_device() const {
+  if (exists()) check_cuda(cudaDeviceSynchronize(), "finish the device's work");
+}
+
+void Gpu::allocate_and_free() const {
+  // Large enough to be more than a piece of a block that the driver keeps.
+  constexpr std::size_t kBytes = std::size_t{4} << 20U;
+  if (!exists()) return ::operator delete(::operator new(kBytes));
+  void* memory = nullptr;
+  check_cuda(cudaMalloc(&memory, kBytes), "allocate memory");
+  check_cuda(cudaFree(memory), "free memory");
+}
+
+void Gpu::launch_new_kernel(Stream stream) {
+  if (exists()) check_cuda(command::launch_idle(kernels_launched_++, stream), "launch a kernel");
+}
+
+std::function<void()> Gpu::capture(Stream stream, const std::function<void()>& enqueue) const {
+  if (!exists()) return enqueue;
+  check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), "begin a capture");
+  enqueue();
+  cudaGraph_t graph = nullptr;
+  check_cuda(cudaStreamEndCapture(stream, &graph), "end a capture");
+  cudaGraphExec_t instance = nullptr;
+  check_cuda(cudaGraphInstantiate(&instance, graph, 0), "instantiate a graph");
+  const std::shared_ptr<CUgraphExec_st> owner(instance, cudaGraphExecDestroy);
+  check_cuda(cudaGraphDestroy(graph), "destroy a graph");
+  return [owner, stream] { check_cuda(cudaGraphLaunch(owner.get(), stream), "replay a graph"); };
+}
+
+}  // namespace unjam::stress

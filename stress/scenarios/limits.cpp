@@ -1,0 +1,98 @@
+// Going past each limit of docs/api.md is refused, and does no harm.
+
+#include <fmt/core.h>
+
+#include <limits>
+
+#include "stress/scenarios/actor.hpp"
+
+namespace unjam::stress {
+namespace {
+
+constexpr int kDocumentedRanks = 64;
+constexpr int kDocumentedPending = 32'768;
+constexpr int kDocumentedLanes = 131'072;
+
+constexpr int lanes_of(int members) { return 4 * members + 2; }
+
+// Its time counts from the last meeting, which all ranks must therefore attend.
+void expect_refusal(Actor& actor, Code code, const std::string& words,
+                    const std::function<void()>& action) {
+  actor.meet();
+  if (action) actor.expect_error({code, {words}, 1s}, action);
+  actor.meet();
+}
+
+void too_many_ranks(Actor& actor) {
+  const UniqueId id = actor.share_id();
+  expect_refusal(actor, Code::kInvalidArgument, "1 to 64 ranks", [&] {
+    Context::join(id, actor.rank(), kDocumentedRanks + 1, actor.harness().options()).value();
+  });
+  actor.expect_usable(actor.world());
+}
+
+// Each call sums one element of a trial. Half have tags, all different, from the largest down.
+void too_many_calls(Actor& actor) {
+  const Trial trial = actor.make().collective(actor.world(), {.count = kDocumentedPending}, 0);
+  const auto start_all = [&] {
+    for (int i = 0; i < kDocumentedPending; ++i) {
+      Trial part{{trial.group, trial.call}};
+      part.call.input = static_cast<const float*>(trial.call.input) + i;
+      part.call.output = static_cast<float*>(trial.call.output) + i;
+      part.call.count = 1;
+      if (i % 2 == 0) part.call.tag = std::numeric_limits<std::uint64_t>::max() - i;
+      actor.start(part);
+    }
+  };
+  actor.line_up();
+  if (actor.is_culprit()) start_all();
+  for (const Call& call : {barrier(), barrier().with_tag(0)}) {
+    const std::function<void()> start_another = [&] {
+      actor.library().start({actor.world(), call});
+    };
+    expect_refusal(actor, Code::kQueueFull, fmt::format("{} calls", kDocumentedPending),
+                   actor.is_culprit() ? start_another : nullptr);
+  }
+  if (!actor.is_culprit()) start_all();
+  actor.wait_for_started();
+  actor.verify({&trial, 1});
+  actor.expect_usable(actor.world());
+}
+
+// Groups of one reach the limit on lanes with the least memory. Only the culprit is full, and its
+// peer must hear of that.
+void too_many_groups(Actor& actor) {
+  const Context& context = actor.library().context();
+  const int kept_by_context = lanes_of(1) + lanes_of(actor.size());
+  const int room = actor.is_culprit() ? (kDocumentedLanes - kept_by_context) / lanes_of(1) : 0;
+  std::vector<Group> groups;
+  for (int i = 0; i < room; ++i) {
+    actor.begin(Step::kWorking);
+    groups.push_back(context.make_group(std::array{actor.rank()}).value());
+  }
+  expect_refusal(actor, Code::kOutOfMemory, fmt::format("more than {} lanes", kDocumentedLanes),
+                 [&] { context.make_group(context.world().ranks()).value(); });
+  actor.expect_usable(actor.world());
+
+  actor.begin(Step::kTearingDown);
+  groups.clear();
+  actor.expect_usable(actor.world());
+  actor.expect_usable(actor.split());
+}
+
+}  // namespace
+
+Scenarios limit_scenarios() {
+  return {
+      {"too_many_ranks", "a job of 65 ranks", 2, kNative, too_many_ranks},
+      {"too_many_calls",
+       "more pending calls and tags than the queue holds",
+       2,
+       kNative,
+       too_many_calls,
+       {{"UNJAM_MAX_PENDING", ""}}},
+      {"too_many_groups", "more groups than there are lanes for", 2, kNative, too_many_groups},
+  };
+}
+
+}  // namespace unjam::stress

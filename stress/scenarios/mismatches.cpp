@@ -1,0 +1,80 @@
+// Ranks that differ in one field of a call.
+
+#include <fmt/core.h>
+
+#include "stress/scenarios/actor.hpp"
+
+namespace unjam::stress {
+namespace {
+
+// A rank whose own part of the call was sound may finish it, with the right values. It must then
+// fail in its next call.
+void expect_mismatch(Actor& actor, const Trial& trial, std::vector<std::string> words) {
+  const Trial next = actor.make().collective(trial.group, {.count = kSmallCount}, 1);
+  words.emplace_back("mismatch");
+  actor.line_up();
+  actor.expect_error({Code::kMismatch, words, 1s}, [&] {
+    for (const Trial* each : {&trial, &next}) {
+      actor.run(*each);
+      actor.finish({each, 1});
+    }
+  });
+  if (actor.on_nccl()) return;  // Its kernel may still hold the stream.
+  actor.line_up();
+  actor.verify_guards({&trial, 1});
+  actor.expect_usable(actor.world());
+}
+
+struct Variant {
+  Shape shape;
+  std::string value;  ///< How an error spells the field in which it differs.
+};
+
+Scenario mismatch_in(std::string_view name, std::string_view description, const char* field,
+                     const Variant& usual, const Variant& odd) {
+  const auto body = [=](Actor& actor) {
+    const Shape& shape = actor.is_culprit() ? odd.shape : usual.shape;
+    expect_mismatch(actor, actor.make().collective(actor.split(), shape, 0),
+                    {fmt::format("the {} is", field), usual.value + " on rank ",
+                     fmt::format("{} on rank {}", odd.value, actor.culprit())});
+  };
+  return {name, description, 3, kSleeps, body};
+}
+
+// The culprit leaves too little room for what the next rank sends it.
+void mismatch_splits(Actor& actor) {
+  const int sender = (actor.culprit() + 1) % actor.size();
+  const auto counts = [&](int from, int to) {
+    return actor.is_culprit() && from == sender && to == actor.rank() ? 1000 : 3000;
+  };
+  expect_mismatch(
+      actor, actor.make().all_to_all(actor.split(), counts, 0),
+      {fmt::format("split from rank {} to rank {}", sender, actor.culprit()),
+       fmt::format("1000 on rank {}", actor.culprit()), fmt::format("3000 on rank {}", sender)});
+}
+
+}  // namespace
+
+Scenarios mismatch_scenarios() {
+  constexpr std::size_t kCount = 409'600;
+  constexpr Shape kUsual{.count = kCount};
+  constexpr Collective kBroadcast = Collective::kBroadcast;
+  return {
+      mismatch_in("mismatch_kind", "an all-gather meets all-reduces", "kind",
+                  {kUsual, "all_reduce"}, {{Collective::kAllGather, kCount}, "all_gather"}),
+      mismatch_in("mismatch_count", "409,598 elements meet 409,600", "count", {kUsual, "409600"},
+                  {{.count = kCount - 2}, "409598"}),
+      mismatch_in("mismatch_type", "bfloat16 meets float16", "type",
+                  {{.count = kCount, .type = DataType::kFloat16}, " float16"},
+                  {{.count = kCount, .type = DataType::kBfloat16}, "bfloat16"}),
+      mismatch_in("mismatch_root", "ranks differ in a broadcast's root", "root",
+                  {{kBroadcast, kCount}, "0"},
+                  {{.collective = kBroadcast, .count = kCount, .root = 1}, "1"}),
+      mismatch_in("mismatch_reduction", "a maximum meets sums", "reduction", {kUsual, "sum"},
+                  {{.count = kCount, .op = ReduceOp::kMax}, "max"}),
+      {"mismatch_splits", "a rank expects less of an all-to-all than it is sent", 3, kSleeps,
+       mismatch_splits},
+  };
+}
+
+}  // namespace unjam::stress

@@ -1,0 +1,108 @@
+// The communication of real training schedules.
+
+#include <algorithm>
+#include <thread>
+
+#include "stress/scenarios/actor.hpp"
+
+namespace unjam::stress {
+namespace {
+
+// Each of its steps is one blocking call or batch, on one stream.
+using Schedule = std::vector<Trials>;
+
+// One stage's part of 1F1B, as in Megatron-LM: a send shares a batch with the receive that follows
+// it from the same neighbour. `compute` may add calls for one pass over a microbatch.
+Schedule one_forward_one_backward(Actor& actor, const Membership& stages, int microbatches,
+                                  const std::function<Trials(int pass)>& compute) {
+  Schedule steps;
+  int last_peer = -1;  // Of the last step, if that was a send.
+  const auto pass = [&](int microbatch, int direction) {
+    const int label = 2 * microbatch + (direction > 0 ? 0 : 1);
+    const int from = stages.rank - direction;
+    const int to = stages.rank + direction;
+    if (from >= 0 && from < stages.size) {
+      if (from != last_peer) steps.emplace_back();
+      steps.back().push_back(actor.make().receive(stages, from, kLargeCount, label));
+    }
+    for (const Trial& trial : compute(label)) steps.push_back({trial});
+    last_peer = to >= 0 && to < stages.size ? to : -1;
+    if (last_peer >= 0) steps.push_back({actor.make().send(stages, to, kLargeCount, label)});
+  };
+  const int warm_up = std::min(stages.size - 1 - stages.rank, microbatches);
+  for (int i = 0; i < microbatches + warm_up; ++i) {
+    if (i < microbatches) pass(i, +1);
+    if (i >= warm_up) pass(i - warm_up, -1);
+  }
+  return steps;
+}
+
+void pipeline(Actor& actor) {
+  const Schedule steps =
+      one_forward_one_backward(actor, actor.world(), 8, [](int /*pass*/) { return Trials{}; });
+  actor.line_up();
+  for (const Trials& step : steps) actor.run_batch(step);
+  for (const Trials& step : steps) actor.finish(step);
+}
+
+// A grid of 2 by 2 by 2. After the pipeline, each rank reduces its gradients, its embedding and its
+// norm in the order in which they happen to become ready.
+void three_d_parallel(Actor& actor) {
+  const Membership tensor = actor.split(actor.rank() & ~1);
+  const Membership stages = actor.split(actor.rank() & ~2);
+  const Membership data = actor.split(actor.rank() & ~4);
+  const Schedule steps = one_forward_one_backward(actor, stages, 3, [&](int pass) {
+    const Collective kind = pass % 2 == 0 ? Collective::kAllGather : Collective::kReduceScatter;
+    return Trials{actor.make().collective(tensor, {kind, kLargeCount}, pass)};
+  });
+  const std::vector<Membership> groups{data, stages, actor.world()};
+  Trials reductions;
+  for (const int i : actor.order(groups.size(), 0)) {
+    reductions.push_back(actor.make().collective(groups[i], {.count = kLargeCount}, -1));
+  }
+
+  actor.line_up();
+  for (const Trials& step : steps) actor.run_batch(step);
+  for (const Trial& trial : reductions) actor.start(trial);
+  actor.wait_for_started();
+  for (const Trials& step : steps) actor.finish(step);
+  actor.verify(reductions);
+}
+
+// A rank that is late for a layer's dispatch has started its gradients' all-reduce first.
+void late_experts(Actor& actor) {
+  const Membership experts = actor.split();
+  for (int layer = 0; layer < 4; ++layer) {
+    const auto tokens = [&](int from, int to) {
+      Dice dice{actor.options().seed, layer, from, to};
+      return dice.below(4) == 0 ? 0 : dice.below(2 * kLargeCount);
+    };
+    const auto tokens_back = [&](int from, int to) { return tokens(to, from); };
+    Trials trials{actor.make().all_to_all(experts, tokens, 2 * layer),
+                  actor.make().all_to_all(experts, tokens_back, 2 * layer + 1)};
+    const bool is_late = (actor.rank() + actor.culprit() + layer) % actor.size() <= layer % 2;
+    trials.insert(is_late ? trials.begin() : trials.end(),
+                  actor.make().collective(actor.world(), {.count = kLargeCount}, layer));
+
+    actor.line_up();
+    for (const Trial& trial : trials) {
+      actor.start(trial);
+      if (is_late && &trial == trials.data()) std::this_thread::sleep_for(30ms);
+    }
+    actor.wait_for_started();
+    actor.verify(trials);
+  }
+}
+
+}  // namespace
+
+Scenarios schedule_scenarios() {
+  return {
+      {"pipeline", "a 1F1B schedule of 4 stages and 8 microbatches", 4, 0, pipeline},
+      {"3d_parallel", "tensor, pipeline and data parallelism on 8 ranks", 8, kAsync | kProcesses,
+       three_d_parallel},
+      {"late_experts", "uneven all-to-alls that some ranks reach late", 4, kAsync, late_experts},
+  };
+}
+
+}  // namespace unjam::stress

@@ -1,0 +1,224 @@
+// A long run of mixed calls in random orders, which must end with no more than it began with.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <deque>
+#include <thread>
+
+#include "stress/scenarios/actor.hpp"
+#include "stress/scenarios/system.hpp"
+#include "unjam/batch.hpp"
+
+namespace unjam::stress {
+namespace {
+
+// A round shares its fills, its syncs and its verdict, which would else take most of the time.
+constexpr int kSoakRoundCalls = 512;
+constexpr int kSoakBlockingCalls = 4;  // They end a round, in one order.
+constexpr int kSoakLargeEvery = 64;
+constexpr std::size_t kSoakSmallBytes = 2 * kKiB;  // At most, for each part of a buffer.
+constexpr std::size_t kSoakLargeBytes = 96 * kKiB;
+constexpr std::size_t kSoakOffsets = 4096;  // Calls read a group's input from different elements.
+constexpr int kSoakRanks = 4;
+constexpr int kSoakGroups = 4;
+constexpr int kSoakWidening = 4 * kSoakGroups;  // Calls that give every lane its wide staging.
+
+constexpr std::size_t kSoakInputBytes = kSoakRanks * kSoakLargeBytes + 8 * kSoakOffsets;
+constexpr std::size_t kSoakOutputBytes =
+    kSoakRanks * (kSoakRoundCalls * kSoakSmallBytes +
+                  (kSoakWidening + kSoakRoundCalls / kSoakLargeEvery) * kSoakLargeBytes);
+
+class Soak {
+ public:
+  explicit Soak(Actor& actor) : actor_(actor), output_(actor.device().allocate(kSoakOutputBytes)) {
+    for (const Membership& group : {actor.world(), actor.split(), actor.split(actor.rank() / 2),
+                                    actor.split(actor.rank() % 2)}) {
+      groups_.push_back(
+          {group, actor.library().native(group), actor.device().allocate(kSoakInputBytes)});
+    }
+  }
+
+  void run_round(int calls) {
+    plan_round(calls);
+    make_calls();
+    actor_.begin(Step::kWorking);
+    for (const Item& item : items_) item.exercise.check_output(actor_.device(), item.group->salt);
+    actor_.take_verdict(fmt::format("elements are wrong in round {}", round_));
+    for (const SoakGroup& group : groups_) group.handle.status().check();
+    ++round_;
+  }
+
+ private:
+  struct SoakGroup {
+    Membership membership;
+    Group handle;
+    std::byte* input = nullptr;
+    std::uint32_t salt = 0;
+  };
+  struct Item {
+    SoakGroup* group = nullptr;
+    command::Exercise exercise;
+    std::optional<std::uint64_t> tag;
+  };
+
+  // The plan is the same on all ranks.
+  void plan_round(int calls) {
+    constexpr std::array kTypes{DataType::kFloat32, DataType::kBfloat16, DataType::kInt32,
+                                DataType::kUint8,   DataType::kFloat16,  DataType::kFloat64};
+    const DataType type = kTypes.at(round_ % kTypes.size());
+    for (SoakGroup& group : groups_) {
+      const Membership& own = group.membership;
+      group.salt = Dice{actor_.options().seed, round_, own.number, own.color}.roll();
+      const Shape whole{.count = kSoakInputBytes / size_of(type), .type = type, .ranks = own.size};
+      command::Exercise{whole, own.rank, group.input}.fill_input(actor_.device(), group.salt);
+    }
+    Dice dice{actor_.options().seed, round_};
+    std::byte* output = output_;
+    items_.clear();
+    for (int i = 0; i < calls; ++i) {
+      items_.push_back(plan_call(i, type, dice, output));
+      output += items_.back().exercise.shape.output_bytes();
+    }
+    actor_.device().fill(output_, output - output_, command::Values{});
+    actor_.device().synchronize();
+  }
+
+  Item plan_call(int number, DataType type, Dice& dice, std::byte* output) {
+    constexpr std::array kKinds{
+        Collective::kAllReduce,     Collective::kAllReduce, Collective::kAllReduce,
+        Collective::kReduce,        Collective::kBroadcast, Collective::kAllGather,
+        Collective::kReduceScatter, Collective::kGather,    Collective::kScatter,
+        Collective::kAllToAll,      Collective::kSend};
+    const bool widens = round_ == 0 && number < kSoakWidening;
+    SoakGroup& group = groups_[widens ? number / 4 : dice.below(kSoakGroups)];
+    const bool is_tagged = (widens ? number % 2 : dice.below(2)) == 0;
+
+    Shape shape{.type = type, .ranks = group.membership.size};
+    shape.collective = kKinds.at(dice.below(kKinds.size()));
+    if (widens) shape.collective = number % 4 < 2 ? Collective::kAllReduce : Collective::kSend;
+    shape.count = widens || number % kSoakLargeEvery == kSoakLargeEvery - 1
+                      ? kSoakLargeBytes / size_of(type)
+                      : 1 + dice.below(kSoakSmallBytes / size_of(type));
+    if (shape.has_root()) shape.root = dice.below(shape.ranks);
+    const std::size_t offset = dice.below(kSoakOffsets);
+    // No tag is used twice, so that anything kept for a tag shows as growth.
+    const std::uint64_t tag = static_cast<std::uint64_t>(round_) * kSoakRoundCalls + number;
+    return {&group,
+            {shape, group.membership.rank, group.input + offset * size_of(type), output, offset},
+            is_tagged ? std::optional(tag) : std::nullopt};
+  }
+
+  // A random order in which each group's untagged calls still follow the plan.
+  std::vector<const Item*> shuffle(std::size_t count) const {
+    std::array<std::deque<const Item*>, kSoakGroups> untagged;
+    const auto queue_of = [&](const Item& item) -> auto& {
+      return untagged.at(item.group - groups_.data());
+    };
+    for (std::size_t i = 0; i < count; ++i) {
+      if (!items_[i].tag) queue_of(items_[i]).push_back(&items_[i]);
+    }
+    std::vector<const Item*> order;
+    for (const int i : actor_.order(count, round_)) {
+      const Item& item = items_[i];
+      order.push_back(item.tag ? &item : queue_of(item).front());
+      if (!item.tag) queue_of(item).pop_front();
+    }
+    return order;
+  }
+
+  void make_calls() {
+    const std::size_t async_calls = std::max<int>(0, std::ssize(items_) - kSoakBlockingCalls);
+    Dice dice{actor_.options().seed, round_, actor_.rank()};
+    const std::size_t sync_at = dice.below(items_.size());
+    const std::size_t free_at = dice.below(items_.size());
+    std::vector<Work> works;
+    for (const Item* item : shuffle(async_calls)) {
+      actor_.begin(Step::kInCuda);
+      if (works.size() == sync_at) actor_.gpu().synchronize_device();
+      if (works.size() == free_at) actor_.gpu().allocate_and_free();
+      actor_.begin(Step::kCalling);
+      const Batch batch = batch_of(*item);
+      works.push_back((dice.below(4) == 0 ? batch.start(actor_.stream()) : batch.start()).value());
+    }
+    for (std::size_t i = async_calls; i < items_.size(); ++i) {
+      batch_of(items_[i]).run(actor_.stream()).check();
+    }
+    for (const Work& work : works) {
+      actor_.begin(Step::kWaiting);
+      work.wait().check();
+    }
+  }
+
+  // A batch of one call takes the same path as that call by itself.
+  static Batch batch_of(const Item& item) {
+    Batch batch;
+    for (Call& call : item.exercise.calls()) {
+      call.tag = item.tag;
+      batch.add(item.group->handle, call).check();
+    }
+    return batch;
+  }
+
+  Actor& actor_;
+  std::byte* output_;
+  std::vector<SoakGroup> groups_;
+  std::vector<Item> items_;
+  int round_ = 0;
+};
+
+struct Gauge {
+  const char* name;
+  std::int64_t value;
+  std::int64_t slack;  ///< For the allocator's caches, which come and go.
+};
+
+// While all ranks are idle, since the GPU's free memory is theirs together.
+std::vector<Gauge> read_gauges(Actor& actor) {
+  actor.line_up();
+  std::this_thread::sleep_for(50ms);  // The monitor returns the memory of finished calls.
+  const Holdings host = measure_holdings();
+  const auto counted = static_cast<std::int64_t>(actor.library().context().counters().device_bytes);
+  const auto unused = static_cast<std::int64_t>(actor.device().free_bytes());
+  actor.meet();
+  return {{"heap bytes", host.heap_bytes, 256 * kKiB},
+          {"resident private bytes", host.private_bytes, 2 * kMiB},
+          {"shared bytes", host.shared_bytes, 0},
+          {"counted device bytes", counted, 0},
+          {"GPU bytes", actor.gpu().exists() ? -unused : 0, 0},
+          {"threads", host.threads, 0},
+          {"descriptors", host.descriptors, 0}};
+}
+
+void soak(Actor& actor) {
+  constexpr int kLeastWarmUpRounds = 6;  // One for each type.
+  const int calls = actor.options().calls;
+  Soak soak(actor);
+  for (int i = std::max(kLeastWarmUpRounds, calls / kSoakRoundCalls / 20); i > 0; --i) {
+    soak.run_round(kSoakRoundCalls);
+  }
+  const std::vector<Gauge> before = read_gauges(actor);
+  for (int left = calls; left > 0; left -= kSoakRoundCalls) {
+    soak.run_round(std::min(left, kSoakRoundCalls));
+  }
+  const Seconds took = actor.since_meeting();
+  const std::vector<Gauge> after = read_gauges(actor);
+
+  std::string text = fmt::format("{} calls, {:.0f} a second; growth:", calls, calls / took.count());
+  bool has_grown = false;
+  for (std::size_t i = 0; i < after.size(); ++i) {
+    const std::int64_t growth = after[i].value - before[i].value;
+    text += fmt::format("{} {} {}", i == 0 ? "" : ",", growth, after[i].name);
+    has_grown |= growth > after[i].slack;
+  }
+  has_grown ? actor.complain(Outcome::kFinished, text) : actor.note(Outcome::kFinished, text);
+}
+
+}  // namespace
+
+Scenarios soak_scenarios() {
+  return {{"soak", "--calls mixed calls in random orders, with no growth", kSoakRanks,
+           kNative | kProcesses, soak}};
+}
+
+}  // namespace unjam::stress

@@ -1,0 +1,172 @@
+#include "stress/scenarios/supervisor.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+
+#include "base/fail.hpp"
+#include "base/file.hpp"
+#include "stress/scenarios/actor.hpp"
+#include "stress/scenarios/system.hpp"
+
+namespace unjam::stress {
+namespace {
+
+// Starting CUDA or a communicator can take seconds, and no scenario is about that.
+constexpr std::chrono::seconds kSetUpDeadline{30};
+
+void set_environment(const Scenario& scenario, const StressOptions& options,
+                     const command::Placement& placement) {
+  const auto set_default = [](const char* name, const char* value) { setenv(name, value, 0); };
+  for (const auto& [name, value] : scenario.environment) setenv(name, value, 1);
+  // So that a job that hangs has said why.
+  set_default("UNJAM_STALL_REPORT_S", std::to_string(options.deadline_s / 2.0).c_str());
+  if (options.nccl.empty()) return;
+
+  setenv("UNJAM_DEVICE", placement.gpus == 0 ? "cpu" : "cuda", 1);  // In case it is the drop-in.
+  // Else a first call blocks its thread until the peers make it, and that hang hides all others.
+  set_default("NCCL_RUNTIME_CONNECT", "0");
+  if (placement.gpus == 0 || placement.gpus == placement.ranks) return;
+  // Ranks share a GPU. One call's blocks must fit it together, and they need no network.
+  for (const char* name : {"NCCL_MIN_CTAS", "NCCL_MAX_CTAS"}) {
+    set_default(name, placement.ranks > 4 ? "8" : "16");
+  }
+  set_default("NCCL_MULTI_RANK_GPU_ENABLE", "1");
+  set_default("NCCL_SOCKET_IFNAME", "lo");
+  set_default("NCCL_NET", "Socket");
+  set_default("NCCL_IB_DISABLE", "1");
+  set_default("NCCL_RAS_ENABLE", "0");
+  set_default("NCCL_GIN_ENABLE", "0");
+}
+
+core::File make_output_file() {
+  core::File file(memfd_create("unjam-printed", MFD_CLOEXEC));
+  if (!file || fcntl(file.get(), F_SETFL, O_APPEND) != 0) core::fail_system("make a file");
+  return file;
+}
+
+bool may_have_ended(const Entry& entry) { return entry.step() >= Step::kDying; }
+
+class Watch {
+ public:
+  Watch(command::Board& board, std::span<const Entry> entries, std::chrono::seconds deadline)
+      : board_(board), entries_(entries), deadline_(deadline) {}
+
+  /// Returns when all ranks have ended, or one has failed, or none makes progress.
+  Finding until_the_end(command::Children& children) {
+    Finding finding;
+    while (children.size() != 0 && !board_.has_failed()) {
+      if (const std::optional<command::Children::Ending> ending = children.poll()) {
+        if (!is_planned(*ending) && board_.fail()) {
+          finding.merge(Outcome::kError, true, describe(*ending));
+        }
+      } else if (has_hung() && board_.fail()) {
+        finding.merge(Outcome::kHung, true, describe_steps());
+      } else {
+        std::this_thread::sleep_for(5ms);
+      }
+    }
+    return finding;
+  }
+
+ private:
+  [[nodiscard]] bool is_planned(const command::Children::Ending& ending) const {
+    const Step step = entries_[ending.rank].step();
+    return step == Step::kDying || (step == Step::kDone && ending.wait_status == 0);
+  }
+
+  static std::string describe(const command::Children::Ending& ending) {
+    const int status = ending.wait_status;
+    return WIFSIGNALED(status)
+               ? fmt::format("rank {} was killed by signal {}", ending.rank, WTERMSIG(status))
+               : fmt::format("rank {} exited with status {}", ending.rank, WEXITSTATUS(status));
+  }
+
+  bool has_hung() {
+    std::uint64_t steps = 0;
+    bool is_slow = std::ranges::all_of(entries_, may_have_ended);  // So is CUDA's exit.
+    for (const Entry& entry : entries_) {
+      steps += entry.steps();
+      is_slow |= entry.step() == Step::kSettingUp;
+    }
+    if (std::exchange(steps_, steps) != steps) moved_at_ = Clock::now();
+    return Clock::now() - moved_at_ > (is_slow ? std::max(deadline_, kSetUpDeadline) : deadline_);
+  }
+
+  [[nodiscard]] std::string describe_steps() const {
+    constexpr std::array kNames{"setting up",
+                                "working",
+                                "making a call",
+                                "waiting for a call",
+                                "in a call of CUDA",
+                                "waiting for the others",
+                                "tearing down",
+                                "gone",
+                                "done"};
+    std::string text;
+    for (std::size_t rank = 0; rank < entries_.size(); ++rank) {
+      text += fmt::format("{}rank {} is {}", rank == 0 ? "" : ", ", rank,
+                          kNames.at(static_cast<std::size_t>(entries_[rank].step())));
+    }
+    return text;
+  }
+
+  command::Board& board_;
+  std::span<const Entry> entries_;
+  std::chrono::seconds deadline_;
+  std::uint64_t steps_ = 0;
+  Clock::time_point moved_at_ = Clock::now();
+};
+
+// As a subreaper, this process has inherited any that the ranks started.
+void look_for_leftovers(Finding& finding, bool has_own_shm) {
+  if (waitpid(-1, nullptr, WNOHANG) == 0) {
+    finding.merge(Outcome::kFinished, true, "the ranks left a process behind");
+  }
+  if (const std::string file = has_own_shm ? any_file_in_shm() : ""; !file.empty()) {
+    finding.merge(Outcome::kFinished, true, fmt::format("the ranks left {} behind", file));
+  }
+}
+
+}  // namespace
+
+Verdict supervise(const command::Launcher& launcher, const Scenario& scenario,
+                  const StressOptions& options, const command::Placement& placement) {
+  set_environment(scenario, options, placement);
+  const command::Shared<Ledger> ledger;
+  const command::Shared<command::Board> board;
+  board->placement = placement;
+  board->attachment = ledger.descriptor();
+  if (scenario.has(kOwnShm)) {
+    ledger->has_own_shm = mount_own_shm();
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) core::fail_system("adopt the ranks' processes");
+  }
+  const std::span<const Entry> entries = std::span(ledger->entries).first(placement.ranks);
+  const core::File output = make_output_file();
+
+  Finding finding;
+  {
+    command::Children children;
+    launcher.spawn(children, board, output.get());
+    Watch watch(*board, entries, std::chrono::seconds(options.deadline_s));
+    finding = watch.until_the_end(children);
+    // Ranks stop their kernels and end by themselves. Only under MPS is it worth waiting long.
+    children.wait_for_all(placement.mps ? 5000ms : 300ms);
+  }
+  for (const Entry& entry : entries) {
+    finding.merge(entry.finding.outcome, entry.finding.broken, entry.finding.text.data());
+  }
+  if (!finding.broken && !std::ranges::all_of(entries, may_have_ended)) {
+    finding.merge(Outcome::kError, true, "a rank could not start");
+  }
+  if (scenario.has(kOwnShm)) look_for_leftovers(finding, ledger->has_own_shm);
+  return {finding, read_from_start(output.get())};
+}
+
+}  // namespace unjam::stress
