@@ -6,3 +6,7 @@ target_link_libraries(unjam_vs_nccl PRIVATE unjam_harness unjam_options CLI11::C
 unjam_compile_as_one(unjam_vs_nccl)
 # It only reads the command line and prints, and CLI11 is slow to optimise.
 set_source_files_properties(unjam_vs_nccl.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(unjam_pending_cost pending_cost.cpp)
+target_link_libraries(unjam_pending_cost PRIVATE unjam_harness unjam_options)
+target_compile_options(unjam_pending_cost PRIVATE -O1)

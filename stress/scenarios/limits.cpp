@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <limits>
+#include <thread>
 
 #include "stress/scenarios/actor.hpp"
 
@@ -77,7 +78,14 @@ void too_many_groups(Actor& actor) {
   actor.begin(Step::kTearingDown);
   groups.clear();
   actor.expect_usable(actor.world());
-  actor.expect_usable(actor.split());
+  // Lanes come back once the daemon has let go of them. A group fails on all members or on none.
+  Membership group;
+  const auto make_group = [&] { group = actor.split(); };
+  for (int tries = 1; !Actor::attempt(make_group).ok(); ++tries) {
+    if (tries == 20) throw std::runtime_error("the lanes of dropped groups did not come back");
+    std::this_thread::sleep_for(50ms);
+  }
+  actor.expect_usable(group);
 }
 
 }  // namespace
@@ -91,7 +99,8 @@ Scenarios limit_scenarios() {
        kNative,
        too_many_calls,
        {{"UNJAM_MAX_PENDING", ""}}},
-      {"too_many_groups", "more groups than there are lanes for", 2, kNative, too_many_groups},
+      {"too_many_groups", "more groups than there are lanes for", 2, kNative | kHuge,
+       too_many_groups},
   };
 }
 

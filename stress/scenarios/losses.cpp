@@ -46,7 +46,6 @@ void group_destroyed(Actor& actor) {
     actor.begin(Step::kTearingDown);
     actor.library().destroy(trial.group);
   });
-  actor.line_up();
   if (!actor.on_nccl()) actor.expect_usable(actor.world());
 }
 

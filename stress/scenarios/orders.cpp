@@ -71,6 +71,7 @@ void kernel_loads(Actor& actor) {
 
 // The program's own kernels lie between the calls in that queue.
 void one_queue(Actor& actor) {
+  actor.gpu().keep_busy(actor.stream(), 0ns);  // Loads the kernel.
   in_rounds(actor, overlapping_groups(actor), [&](const Trials& trials) {
     for (const Trial& trial : trials) {
       actor.start(trial);

@@ -14,7 +14,12 @@ namespace unjam::stress {
 namespace {
 
 // A round shares its fills, its syncs and its verdict, which would else take most of the time.
-constexpr int kSoakRoundCalls = 512;
+constexpr int kSoakRoundCalls = 1024;
+// Each round has one type. The warm-up meets every shape, or the library's bounded cache of plans
+// would still be filling, and look like a leak.
+constexpr std::array kSoakTypes{DataType::kFloat32, DataType::kBfloat16, DataType::kUint8,
+                                DataType::kInt64};
+constexpr int kSoakShapesOfAType = 512;
 constexpr int kSoakBlockingCalls = 4;  // They end a round, in one order.
 constexpr int kSoakLargeEvery = 64;
 constexpr std::size_t kSoakSmallBytes = 2 * kKiB;  // At most, for each part of a buffer.
@@ -64,32 +69,31 @@ class Soak {
 
   // The plan is the same on all ranks.
   void plan_round(int calls) {
-    constexpr std::array kTypes{DataType::kFloat32, DataType::kBfloat16, DataType::kInt32,
-                                DataType::kUint8,   DataType::kFloat16,  DataType::kFloat64};
-    const DataType type = kTypes.at(round_ % kTypes.size());
+    const DataType type = kSoakTypes.at(round_ % kSoakTypes.size());
     for (SoakGroup& group : groups_) {
       const Membership& own = group.membership;
       group.salt = Dice{actor_.options().seed, round_, own.number, own.color}.roll();
       const Shape whole{.count = kSoakInputBytes / size_of(type), .type = type, .ranks = own.size};
       command::Exercise{whole, own.rank, group.input}.fill_input(actor_.device(), group.salt);
     }
-    Dice dice{actor_.options().seed, round_};
     std::byte* output = output_;
     items_.clear();
     for (int i = 0; i < calls; ++i) {
-      items_.push_back(plan_call(i, type, dice, output));
+      items_.push_back(plan_call(i, type, output));
       output += items_.back().exercise.shape.output_bytes();
     }
     actor_.device().fill(output_, output - output_, command::Values{});
     actor_.device().synchronize();
   }
 
-  Item plan_call(int number, DataType type, Dice& dice, std::byte* output) {
+  Item plan_call(int number, DataType type, std::byte* output) {
     constexpr std::array kKinds{
         Collective::kAllReduce,     Collective::kAllReduce, Collective::kAllReduce,
         Collective::kReduce,        Collective::kBroadcast, Collective::kAllGather,
         Collective::kReduceScatter, Collective::kGather,    Collective::kScatter,
         Collective::kAllToAll,      Collective::kSend};
+    const std::uint32_t seed = actor_.options().seed;
+    Dice dice{seed, static_cast<int>(type), number % kSoakShapesOfAType};
     const bool widens = round_ == 0 && number < kSoakWidening;
     SoakGroup& group = groups_[widens ? number / 4 : dice.below(kSoakGroups)];
     const bool is_tagged = (widens ? number % 2 : dice.below(2)) == 0;
@@ -101,7 +105,7 @@ class Soak {
                       ? kSoakLargeBytes / size_of(type)
                       : 1 + dice.below(kSoakSmallBytes / size_of(type));
     if (shape.has_root()) shape.root = dice.below(shape.ranks);
-    const std::size_t offset = dice.below(kSoakOffsets);
+    const std::size_t offset = Dice{seed, round_, number}.below(kSoakOffsets);
     // No tag is used twice, so that anything kept for a tag shows as growth.
     const std::uint64_t tag = static_cast<std::uint64_t>(round_) * kSoakRoundCalls + number;
     return {&group,
@@ -170,13 +174,14 @@ class Soak {
 struct Gauge {
   const char* name;
   std::int64_t value;
-  std::int64_t slack;  ///< For the allocator's caches, which come and go.
+  std::int64_t slack;  ///< For the allocator's caches, and for first touches of fixed queues.
 };
 
 // While all ranks are idle, since the GPU's free memory is theirs together.
 std::vector<Gauge> read_gauges(Actor& actor) {
   actor.line_up();
-  std::this_thread::sleep_for(50ms);  // The monitor returns the memory of finished calls.
+  // The monitor keeps what it has seen of a slow round until its next look.
+  std::this_thread::sleep_for(700ms);
   const Holdings host = measure_holdings();
   const auto counted = static_cast<std::int64_t>(actor.library().context().counters().device_bytes);
   const auto unused = static_cast<std::int64_t>(actor.device().free_bytes());
@@ -191,10 +196,9 @@ std::vector<Gauge> read_gauges(Actor& actor) {
 }
 
 void soak(Actor& actor) {
-  constexpr int kLeastWarmUpRounds = 6;  // One for each type.
   const int calls = actor.options().calls;
   Soak soak(actor);
-  for (int i = std::max(kLeastWarmUpRounds, calls / kSoakRoundCalls / 20); i > 0; --i) {
+  for (int i = std::max<int>(kSoakTypes.size(), calls / kSoakRoundCalls / 20); i > 0; --i) {
     soak.run_round(kSoakRoundCalls);
   }
   const std::vector<Gauge> before = read_gauges(actor);

@@ -71,6 +71,7 @@ std::string any_named_segment() {
 
 Holdings measure_holdings() {
   Holdings holdings;
+  malloc_trim(0);  // Or memory that has been freed would count as resident.
   const struct mallinfo2 heap = mallinfo2();
   holdings.heap_bytes = static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
   for (const std::string& line : lines_of("/proc/self/status")) {
