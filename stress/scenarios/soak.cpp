@@ -20,12 +20,13 @@ constexpr int kSoakRoundCalls = 1024;
 constexpr std::array kSoakTypes{DataType::kFloat32, DataType::kBfloat16, DataType::kUint8,
                                 DataType::kInt64};
 constexpr int kSoakShapesOfAType = 512;
-constexpr int kSoakBlockingCalls = 4;  // They end a round, in one order.
+constexpr std::size_t kSoakBlockingCalls = 4;  // They end a round, in one order.
 constexpr int kSoakLargeEvery = 64;
 constexpr std::size_t kSoakSmallBytes = 2 * kKiB;  // At most, for each part of a buffer.
 constexpr std::size_t kSoakLargeBytes = 96 * kKiB;
 constexpr std::size_t kSoakOffsets = 4096;  // Calls read a group's input from different elements.
 constexpr int kSoakRanks = 4;
+static_assert(kSoakRanks <= kSoakTypes.size(), "head starts belong to the warm-up");
 constexpr int kSoakGroups = 4;
 constexpr int kSoakWidening = 4 * kSoakGroups;  // Calls that give every lane its wide staging.
 
@@ -132,10 +133,13 @@ class Soak {
   }
 
   void make_calls() {
-    const std::size_t async_calls = std::max<int>(0, std::ssize(items_) - kSoakBlockingCalls);
+    const std::size_t async_calls = items_.size() - std::min(items_.size(), kSoakBlockingCalls);
     Dice dice{actor_.options().seed, round_, actor_.rank()};
     const std::size_t sync_at = dice.below(items_.size());
     const std::size_t free_at = dice.below(items_.size());
+    // In the warm-up each rank gets a head start once, and so has the most calls pending that it
+    // can.
+    if (round_ < kSoakRanks && round_ != actor_.rank()) actor_.meet();
     std::vector<Work> works;
     for (const Item* item : shuffle(async_calls)) {
       actor_.begin(Step::kInCuda);
@@ -145,6 +149,7 @@ class Soak {
       const Batch batch = batch_of(*item);
       works.push_back((dice.below(4) == 0 ? batch.start(actor_.stream()) : batch.start()).value());
     }
+    if (round_ == actor_.rank()) actor_.meet();
     for (std::size_t i = async_calls; i < items_.size(); ++i) {
       batch_of(items_[i]).run(actor_.stream()).check();
     }
