@@ -5,15 +5,16 @@
 namespace unjam::core {
 
 Rank::Rank(std::string job_name, int own_rank, int job_size, const Settings& chosen,
-           std::unique_ptr<Device> own_device)
+           std::unique_ptr<Device> own_device, std::shared_ptr<Mesh> own_mesh)
     : job(std::move(job_name)),
       rank(own_rank),
       size(job_size),
       settings(chosen),
       device(std::move(own_device)),
       daemon(*device, slots_for(settings),
-             settings.max_blocks.value_or(device->traits().default_blocks), settings.policy),
-      mesh(size),
+             settings.max_blocks.value_or(device->traits().default_blocks), settings.policy,
+             !settings.trace.empty()),
+      mesh_owner(std::move(own_mesh)),
       exchange(mesh, rank, settings.timeout),
       heaps(device->memory(), mesh, rank, size),
       pinned([this](u64 wanted) {

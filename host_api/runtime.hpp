@@ -6,7 +6,7 @@
 
 #include "host_api/monitor/monitor.hpp"
 #include "host_api/submitter.hpp"
-#include "transport/bootstrap.hpp"
+#include "host_api/trace/tracer.hpp"
 
 namespace unjam::core {
 
@@ -14,14 +14,15 @@ class Runtime {
  public:
   // A rank that has yet to join. close() must come before the last reference goes.
   static std::shared_ptr<Runtime> open(std::string job, int rank, int size,
-                                       const Settings& settings, std::optional<int> gpu);
+                                       const Settings& settings, std::unique_ptr<Device> device,
+                                       std::shared_ptr<Mesh> mesh);
   static void close(const std::shared_ptr<Runtime>& runtime);
 
   Runtime(std::string job, int own_rank, int size, const Settings& settings,
-          std::unique_ptr<Device> device);
+          std::unique_ptr<Device> device, std::shared_ptr<Mesh> mesh);
 
   // The two ends of joining, with the first group made in between. Each waits for all ranks.
-  void join(Bootstrap& bootstrap);
+  void join(const std::function<void()>& connect_mesh);
   void confirm_join(std::span<const int> everyone);
 
   // Returns a group whose handle the caller must drop. `key` is the same on all members, and new.
@@ -46,6 +47,7 @@ class Runtime {
   bool wait_for_jobs(std::chrono::milliseconds limit);
 
   Monitor monitor_;
+  std::optional<Tracer> tracer_;
   GroupState* uploads_ =
       nullptr;  // A group of one, through which the daemon writes its own memory.
   std::map<u64, u64> groups_made_;
