@@ -27,6 +27,7 @@ add_subdirectory(transport)
 add_subdirectory(collectives)
 add_subdirectory(daemon_kernel)
 add_subdirectory(host_api)
+add_subdirectory(stress/scenarios)
 # Sanitizers cannot follow its switches of stack.
 if(NOT UNJAM_SANITIZE)
   add_subdirectory(stress/simulator)
