@@ -18,6 +18,7 @@ class Run:
     begin_us: float
     end_us: float
     stalled: bool
+    call: str
 
 
 def read_runs(path: Path) -> list[Run]:
@@ -28,6 +29,7 @@ def read_runs(path: Path) -> list[Run]:
             event["ts"],
             event["ts"] + event["dur"],
             event["args"]["end"] == "stalled",
+            event["name"].split(" on ", 1)[0],
         )
         for event in json.loads(path.read_text(encoding="utf-8"))
         if event.get("cat") == "run"
@@ -73,16 +75,17 @@ def draw(runs: list[Run], begin_us: float, length_us: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", type=Path)
-    parser.add_argument("--from-us", type=float, default=0, help="counted from the first run")
+    parser.add_argument("--call", help='only calls of this name, such as "all_reduce #1"')
     parser.add_argument("--length-us", type=float, help="default: until the last run ends")
     arguments = parser.parse_args()
     try:
         runs = read_runs(arguments.trace)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         sys.exit(f"{arguments.trace} is no trace of Unjam's: {error}")
+    runs = [run for run in runs if arguments.call in (None, run.call)]
     if not runs:
-        sys.exit(f"{arguments.trace} has no runs")
-    begin_us = min(run.begin_us for run in runs) + arguments.from_us
+        sys.exit(f"{arguments.trace} has no such runs")
+    begin_us = min(run.begin_us for run in runs)
     length_us = arguments.length_us or max(run.end_us for run in runs) - begin_us
     if length_us <= 0:
         parser.error("that part of the trace is empty")

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <stdexcept>
 #include <vector>
 
@@ -91,19 +90,6 @@ void compare_depths(command::Rank& rank) {
 }  // namespace unjam::bench
 
 int main(int argc, char** argv) {
-  namespace command = unjam::command;
-  try {
-    const command::Launcher launcher(argc, argv);
-    if (!launcher.arguments().empty()) {
-      command::print_error("it takes no arguments; UNJAM_DEVICE picks the back end");
-      return command::kUsageStatus;
-    }
-    const auto place = [] {
-      return command::choose_placement(unjam::bench::kRanks, unjam::DeviceKind::kAuto, false);
-    };
-    return launcher.run(place, unjam::bench::compare_depths);
-  } catch (const std::exception& error) {
-    command::print_error(error.what());
-    return EXIT_FAILURE;
-  }
+  return unjam::command::run_plain_benchmark(argc, argv, unjam::bench::kRanks,
+                                             unjam::bench::compare_depths);
 }

@@ -109,6 +109,21 @@ int Launcher::run_processes(const Shared<Board>& board) const {
   return EXIT_FAILURE;
 }
 
+int run_plain_benchmark(int argc, const char* const* argv, int ranks,
+                        const std::function<void(Rank&)>& body) noexcept {
+  try {
+    const Launcher launcher(argc, argv);
+    if (!launcher.arguments().empty()) {
+      print_error("it takes no arguments; UNJAM_DEVICE picks the back end");
+      return kUsageStatus;
+    }
+    return launcher.run([&] { return choose_placement(ranks, DeviceKind::kAuto, false); }, body);
+  } catch (const std::exception& error) {
+    print_error(error.what());
+    return EXIT_FAILURE;
+  }
+}
+
 void print_error(std::string_view message) noexcept {
   // One write, so that the lines of several ranks do not mix.
   static_cast<void>(std::fprintf(stderr, "%s: %.*s\n", program_invocation_short_name,

@@ -47,6 +47,10 @@ class Launcher {
   std::optional<Child> child_;
 };
 
+/// The whole main() of a program that takes no arguments and runs `body` on so many ranks.
+int run_plain_benchmark(int argc, const char* const* argv, int ranks,
+                        const std::function<void(Rank&)>& body) noexcept;
+
 /// Prints "program: message" on standard error.
 void print_error(std::string_view message) noexcept;
 
