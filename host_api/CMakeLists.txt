@@ -28,6 +28,7 @@ add_library(
   monitor/story.cpp
   monitor/survey.cpp
   monitor/threads.cpp
+  nvtx.cpp
   rank.cpp
   request.cpp
   runtime.cpp
@@ -49,6 +50,7 @@ if(NOT SKBUILD)
   set_target_properties(unjam PROPERTIES VERSION ${PROJECT_VERSION})
 endif()
 
+add_subdirectory(sites)
 add_subdirectory(python)
 add_subdirectory(nccl)
 add_subdirectory(command)

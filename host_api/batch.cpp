@@ -1,6 +1,7 @@
 #include "base/fail.hpp"
 #include "host_api/guarded.hpp"
 #include "host_api/handles.hpp"
+#include "host_api/nvtx.hpp"
 
 namespace unjam {
 
@@ -16,6 +17,7 @@ namespace {
 Result<Work> start_all(const core::BatchState* batch, std::optional<Stream> stream) {
   return core::guarded<Result<Work>>([&] {
     if (batch == nullptr || batch->requests.empty()) return core::Access::make_work({}, {});
+    const core::NvtxRange range("start", batch->requests);
     batch->runtime()->rank.origin.check();
     return core::Access::make_work(batch->runtime(),
                                    batch->runtime()->submitter.start(batch->requests, stream));
@@ -30,13 +32,14 @@ Batch& Batch::operator=(Batch&& other) noexcept = default;
 Batch::~Batch() = default;
 
 Status Batch::add(const Group& group, const Call& call) {
+  const core::Site site = core::site_of_caller(__builtin_return_address(0));
   return core::guarded([&] {
     if (!state_) state_ = std::make_unique<core::BatchState>();
     const std::shared_ptr<core::GroupHandle>& handle = core::Access::handle_of(group);
     if (!state_->groups.empty() && handle->runtime != state_->runtime()) {
       core::fail(Code::kInvalidArgument, "the calls of a batch must belong to one context");
     }
-    core::Request request = core::make_request(handle->runtime->rank, handle->state, call);
+    core::Request request = core::make_request(handle->runtime->rank, handle->state, call, site);
     if (state_->groups.empty() || state_->groups.back() != handle) state_->groups.push_back(handle);
     state_->requests.push_back(std::move(request));
     return Status();
@@ -50,6 +53,7 @@ Result<Work> Batch::start(Stream stream) const { return start_all(state_.get(), 
 
 Status Batch::run(Stream stream) const {
   if (size() == 0) return {};
+  const core::NvtxRange range("run", state_->requests);
   return core::guarded([&] {
     state_->runtime()->rank.origin.check();
     return state_->runtime()->submitter.run(state_->requests, stream);

@@ -221,17 +221,20 @@ unjam_status unjam_group_ranks(const unjam_group* group, int* ranks, size_t capa
 
 unjam_status unjam_group_start(const unjam_group* group, const unjam_call* call,
                                unjam_work** work) {
+  const auto site = unjam::CallSite::returning_to(__builtin_return_address(0));
   return create(work, "work", [&] { return get(group).start(OwnedCall(call).get()).value(); });
 }
 
 unjam_status unjam_group_start_after(const unjam_group* group, const unjam_call* call,
                                      unjam_stream stream, unjam_work** work) {
+  const auto site = unjam::CallSite::returning_to(__builtin_return_address(0));
   return create(work, "work",
                 [&] { return get(group).start(OwnedCall(call).get(), stream).value(); });
 }
 
 unjam_status unjam_group_run(const unjam_group* group, const unjam_call* call,
                              unjam_stream stream) {
+  const auto site = unjam::CallSite::returning_to(__builtin_return_address(0));
   return guarded([&] { get(group).run(OwnedCall(call).get(), stream).check(); });
 }
 
@@ -289,6 +292,7 @@ unjam_status unjam_batch_create(unjam_batch** batch) {
 void unjam_batch_destroy(unjam_batch* batch) { delete batch; }
 
 unjam_status unjam_batch_add(unjam_batch* batch, const unjam_group* group, const unjam_call* call) {
+  const auto site = unjam::CallSite::returning_to(__builtin_return_address(0));
   return guarded(
       [&] { required(batch, "batch").value.add(get(group), OwnedCall(call).get()).check(); });
 }

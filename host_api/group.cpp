@@ -3,15 +3,18 @@
 #include "base/fail.hpp"
 #include "host_api/guarded.hpp"
 #include "host_api/handles.hpp"
+#include "host_api/nvtx.hpp"
 #include "host_api/wording.hpp"
 
 namespace unjam {
 namespace {
 
 Result<Work> start_one(const core::GroupHandle& handle, const Call& call,
-                       std::optional<Stream> stream) {
+                       std::optional<Stream> stream, const void* caller) {
+  const core::NvtxRange range("start", call.collective, 1);
   return core::guarded<Result<Work>>([&] {
-    const core::Request request = core::make_request(handle.runtime->rank, handle.state, call);
+    const core::Request request =
+        core::make_request(handle.runtime->rank, handle.state, call, core::site_of_caller(caller));
     return core::Access::make_work(handle.runtime,
                                    handle.runtime->submitter.start({&request, 1}, stream));
   });
@@ -29,17 +32,19 @@ int Group::size() const noexcept { return static_cast<int>(handle_->state.size()
 std::span<const int> Group::ranks() const noexcept { return handle_->state.ranks; }
 
 Result<Work> Group::start(const Call& call) const {
-  return start_one(*handle_, call, std::nullopt);
+  return start_one(*handle_, call, std::nullopt, __builtin_return_address(0));
 }
 
 Result<Work> Group::start(const Call& call, Stream stream) const {
-  return start_one(*handle_, call, stream);
+  return start_one(*handle_, call, stream, __builtin_return_address(0));
 }
 
 Status Group::run(const Call& call, Stream stream) const {
+  const core::NvtxRange range("run", call.collective, 1);
+  const core::Site site = core::site_of_caller(__builtin_return_address(0));
   return core::guarded([&] {
     core::Runtime& runtime = *handle_->runtime;
-    const core::Request request = core::make_request(runtime.rank, handle_->state, call);
+    const core::Request request = core::make_request(runtime.rank, handle_->state, call, site);
     return runtime.submitter.run({&request, 1}, stream);
   });
 }

@@ -135,10 +135,16 @@ void Groups::find_mismatch(GroupState& group) {
     if (system_atomic(lane.board->mismatched).load(kAcquire) == 0) continue;
     const Mismatch& mismatch = lane.board->mismatch;
     const int peer = group.rank_in(lane, mismatch.peer);
-    fail(group,
-         {Code::kMismatch,
-          describe_mismatch(mismatch, rank_.rank, peer, describe_group(group.ranks, group.name))},
-         Tell::kPeers);
+    std::string text =
+        describe_mismatch(mismatch, rank_.rank, peer, describe_group(group.ranks, group.name));
+    if (!mismatch.known) return fail(group, {Code::kMismatch, text}, Tell::kPeers);
+    const u32 ordinal = mismatch.mine.ordinal;
+    text += describe_call_({lane.key, ordinal, &mismatch.mine});
+    fail(group, {Code::kMismatch, text}, Tell::kNobody);
+    for (const int rank : group.ranks) {
+      rank_.mesh.send(rank,
+                      {Topic::kMismatch, Code::kMismatch, group.key, lane.key, ordinal, text});
+    }
   }
 }
 
@@ -186,7 +192,11 @@ void Groups::deliver(int peer, const Message& message) {
   const auto found = groups_.find(message.key);
   if (found == groups_.end()) return;
   if (message.topic == Topic::kLastCalls) return note_leaving(*found->second, peer, message.text);
-  fail(*found->second, {message.code, message.text}, Tell::kNobody);
+  std::string text = message.text;
+  if (message.topic == Topic::kMismatch && found->second->status.ok()) {
+    text += describe_call_({message.offset, low_half(message.bytes), nullptr});
+  }
+  fail(*found->second, {message.code, text}, Tell::kNobody);
 }
 
 }  // namespace unjam::core

@@ -12,6 +12,13 @@ namespace unjam::core {
 
 enum class Tell : bool { kNobody, kPeers };
 
+// The call that ranks differ in.
+struct Disputed {
+  u64 lane;  // Its key.
+  u32 ordinal;
+  const Signature* own;  // Null if a peer found it.
+};
+
 class Groups {
  public:
   explicit Groups(Rank& rank) : rank_(rank), alarm_(rank.daemon.view().board->alarm) {}
@@ -34,6 +41,10 @@ class Groups {
                   Tell tell);
   // Turns what the daemon has found into failures.
   void check_for_mismatches();
+  // `describe` gives what the error of a mismatch adds about this rank's own call.
+  void describe_calls_with(std::function<std::string(const Disputed&)> describe) {
+    describe_call_ = std::move(describe);
+  }
 
   // Sets wide staging aside for a lane, the first time. It is only a speed-up, so it cannot fail.
   void widen(GroupState& group, HostLane& lane);
@@ -59,6 +70,7 @@ class Groups {
 
   Rank& rank_;
   BoardWatch alarm_;
+  std::function<std::string(const Disputed&)> describe_call_;
   std::map<u64, std::unique_ptr<GroupState>> groups_;
   std::vector<Released> released_;
   std::map<u64, u64> released_by_;  // The ranks that have let go of each group.

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <new>
+#include <type_traits>
 
+#include "host_api/sites/locator.hpp"
 #include "unjam/status.hpp"
 
 namespace unjam::core {
@@ -10,9 +12,13 @@ namespace unjam::core {
 template <class Outcome = Status, class Body>
 Outcome guarded(Body body) {
   try {
-    return body();
+    Outcome outcome = body();
+    if constexpr (std::is_same_v<Outcome, Status>) {
+      if (!outcome.ok()) outcome = with_lines(std::move(outcome));
+    }
+    return outcome;
   } catch (const Error& error) {
-    return error.status();
+    return with_lines(error.status());
   } catch (const std::bad_alloc&) {
     return Status(Code::kOutOfMemory, "out of host memory");
   } catch (const std::exception& error) {

@@ -2,9 +2,17 @@
 
 #include <fmt/core.h>
 
+#include "host_api/sites/locator.hpp"
+#include "host_api/sites/own_part.hpp"
 #include "host_api/wording.hpp"
 
 namespace unjam::core {
+
+JobTable::JobTable(Rank& rank, Groups& groups, Launcher& launcher)
+    : rank_(rank), groups_(groups), launcher_(launcher) {
+  groups.describe_calls_with(
+      [this](const Disputed& call) { return describe_own_part(*this, rank_.rank, call); });
+}
 
 bool JobTable::has_room_for(u64 jobs) const { return in_use_ + jobs <= slots_for(rank_.settings); }
 
@@ -205,6 +213,7 @@ void JobTable::time_out(JobRecord& record, std::string_view cause) {
   const GroupState& group = *record.groups.front();
   std::string what = fmt::format("{} on {}", describe_call(record.first_call, record.first_tag),
                                  describe_group(group.ranks, group.name));
+  what += describe_site(record.first_site);
   if (record.calls > 1) what = fmt::format("batch of {} calls, from {} on,", record.calls, what);
   fail_groups(record, {Code::kTimeout,
                        fmt::format("rank {}'s {} timed out after {:g} s{}{}", rank_.rank, what,

@@ -9,6 +9,7 @@
 #include "host_api/callbacks.hpp"
 #include "host_api/groups.hpp"
 #include "host_api/holder_lines.hpp"
+#include "host_api/sites/site.hpp"
 
 namespace unjam::core {
 
@@ -17,6 +18,8 @@ struct Outcome {
   JobRef job{};
   Nanoseconds timeout{};
   u64 capture = 0;
+  u64 calls = 0;
+  Collective first_kind{};
   std::unique_ptr<Chain> start;  // In a graph, what a wait on another stream must come after.
 
   // Set under Rank::mutex, with a release that publishes `status` to is_done().
@@ -45,6 +48,7 @@ struct StartedCall {
   Collective collective;
   DataType type;
   u8 root;
+  Site site;
 };
 
 struct JobRecord {
@@ -71,12 +75,12 @@ struct JobRecord {
   Nanoseconds timeout{};
   Operation first_call{};
   std::optional<u64> first_tag;
+  Site first_site;
 };
 
 class JobTable {
  public:
-  JobTable(Rank& rank, Groups& groups, Launcher& launcher)
-      : rank_(rank), groups_(groups), launcher_(launcher) {}
+  JobTable(Rank& rank, Groups& groups, Launcher& launcher);
 
   // Returns a record with its id and slot set, or null if there is no room.
   JobRecord* reserve(bool for_user);

@@ -220,9 +220,11 @@ class CallChecker {
 
 }  // namespace
 
-Request make_request(Rank& rank, GroupState& group, const Call& call) {
+Request make_request(Rank& rank, GroupState& group, const Call& call, Site site) {
   rank.origin.check();
-  return CallChecker(rank, group, call).check();
+  Request request = CallChecker(rank, group, call).check();
+  request.site = site;
+  return request;
 }
 
 }  // namespace unjam::core

@@ -5,6 +5,7 @@
 
 #include "host_api/group_state.hpp"
 #include "host_api/rank.hpp"
+#include "host_api/sites/site.hpp"
 #include "unjam/call.hpp"
 
 namespace unjam::core {
@@ -20,9 +21,10 @@ struct Request {
   int priority;
   Nanoseconds timeout;
   std::shared_ptr<const CachedPlan> plan = {};
+  Site site = {};
 };
 
 // Throws kInvalidArgument.
-Request make_request(Rank& rank, GroupState& group, const Call& call);
+Request make_request(Rank& rank, GroupState& group, const Call& call, Site site = {});
 
 }  // namespace unjam::core

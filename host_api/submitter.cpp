@@ -204,11 +204,14 @@ void Submitter::fill_record(Handover& handover, JobRecord& record) {
   }
   record.timeout = handover.timeout;
   record.first_tag = first.tag;
+  record.first_site = first.site;
   if (handover.capture == 0) record.deadline = deadline_in(handover.timeout, record.since);
   if (!handover.outcome) return;
   handover.outcome->job = record.job;
   handover.outcome->timeout = handover.timeout;
   handover.outcome->capture = handover.capture;
+  handover.outcome->calls = handover.requests.size();
+  handover.outcome->first_kind = first.operation.collective;
   handover.outcome->held = handover.held;
   record.outcome = handover.outcome;
 }
@@ -234,8 +237,8 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
   if (handover.capture == 0) {
     const Operation& operation = request.operation;
     record.started.push_back({request.group, &lane, request.tag.value_or(lane.calls),
-                              operation.count, operation.collective, operation.type,
-                              operation.root});
+                              operation.count, operation.collective, operation.type, operation.root,
+                              request.site});
     ++lane.calls;
   } else {
     ++lane.captured_calls;

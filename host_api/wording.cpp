@@ -46,6 +46,12 @@ std::string describe_call(const Operation& operation, std::optional<u64> tag) {
   return tag ? fmt::format("{} with tag {}", text, *tag) : text;
 }
 
+std::string describe_location(std::string_view text, u32 line) {
+  std::string spelled = fmt::format("{:?}", text);
+  if (spelled.size() == text.size() + 2) spelled = text;
+  return line != 0 ? fmt::format("{}:{}", spelled, line) : spelled;
+}
+
 std::string describe_mismatch(const Mismatch& mismatch, int own, int peer, std::string_view group) {
   if (!mismatch.known) {
     return fmt::format("mismatch on {}: rank {} and rank {} made different calls earlier on", group,

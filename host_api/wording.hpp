@@ -1,6 +1,6 @@
 #pragma once
 
-// How messages spell calls, groups and mismatches.
+// How messages spell calls, groups, sites and mismatches.
 
 #include <optional>
 #include <span>
@@ -25,6 +25,9 @@ std::string describe_group(std::span<const int> ranks, std::string_view name = {
 
 // "all_reduce of 1024 float32 with tag 7"
 std::string describe_call(const Operation& operation, std::optional<u64> tag);
+
+// "train.py:12", or without a line just the text. If that needs escaping it is quoted too.
+std::string describe_location(std::string_view text, u32 line);
 
 // `own` and `peer` are ranks of the context, and `group` is from describe_group.
 std::string describe_mismatch(const Mismatch& mismatch, int own, int peer, std::string_view group);

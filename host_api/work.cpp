@@ -1,6 +1,7 @@
 #include "base/fail.hpp"
 #include "host_api/guarded.hpp"
 #include "host_api/handles.hpp"
+#include "host_api/nvtx.hpp"
 
 namespace unjam {
 namespace {
@@ -32,6 +33,10 @@ bool note_if(bool finished, core::Outcome& outcome) {
   return finished;
 }
 
+core::NvtxRange range_for(const char* verb, const core::Outcome& outcome) {
+  return {verb, outcome.first_kind, outcome.calls};
+}
+
 }  // namespace
 
 bool Work::test() const {
@@ -42,6 +47,7 @@ bool Work::test() const {
 
 Status Work::wait() const {
   if (!state_->runtime) return {};
+  const core::NvtxRange range = range_for("wait", *state_->outcome);
   return core::guarded([&] {
     state_->runtime->rank.origin.check();
     refuse_captured(*state_->outcome);
@@ -53,12 +59,14 @@ Status Work::wait() const {
 bool Work::wait_for(std::chrono::nanoseconds limit) const {
   if (needs_no_look(*state_)) return true;
   core::Outcome& outcome = *state_->outcome;
+  const core::NvtxRange range = range_for("wait", outcome);
   return outcome.capture == 0 &&
          note_if(state_->runtime->submitter.wait_until(outcome, core::deadline_in(limit)), outcome);
 }
 
 Status Work::stream_wait(Stream stream) const {
   if (!state_->runtime) return {};
+  const core::NvtxRange range = range_for("stream_wait", *state_->outcome);
   return core::guarded([&] {
     state_->runtime->rank.origin.check();
     Status status = state_->runtime->submitter.stream_wait(*state_->outcome, stream);

@@ -1,5 +1,6 @@
 // Programs that cannot finish, and ranks that are late: what the monitor says and does.
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <sys/mman.h>
@@ -74,6 +75,8 @@ Job processes(int ranks, const Variables& settings = {}) {
   return {ranks, Launch::kProcesses, settings};
 }
 
+constexpr int kLineOfRun = __LINE__ + 5;
+
 // Makes blocking calls on one stream, and returns how the first one's group stands afterwards.
 Status run_in_turn(Rank& rank, const std::vector<Trial>& trials) {
   for (const Trial& trial : trials) {
@@ -116,6 +119,10 @@ TEST_P(Hangs, ACircleOfBlockingSendsIsOneAtAnySizePastTheBuffer) {
           rank, {Trial(rank, ring, {Collective::kSend, count, {}, {}, rank.next()}),
                  Trial(rank, ring, {Collective::kReceive, count, {}, {}, rank.previous()})});
       EXPECT_FAILURE(status, Code::kTimeout, {"deadlock", "send #0", "rank 2 waits for rank 0"});
+      // On a busy machine the first verdict can come before the line tables are read.
+      if (UNJAM_READS_LINES == 0 || count == kLargeCount) continue;
+      EXPECT_THAT(status.message(),
+                  HasSubstr(fmt::format("rank 2 at {}:{}", __FILE__, kLineOfRun)));
     }
   });
 }
@@ -123,9 +130,11 @@ TEST_P(Hangs, ACircleOfBlockingSendsIsOneAtAnySizePastTheBuffer) {
 TEST_P(Hangs, ThreadsThatWaitForEachOthersTagsAreOne) {
   if (!kThreadsCanBeProven) GTEST_SKIP();
   run_job({.ranks = 2}, [](Rank& rank) {
+    const CallSite site("a.cpp", 10 + rank.index());
     EXPECT_FAILURE(complete(rank.world(), barrier().with_tag(rank.index())), Code::kTimeout,
                    {"deadlock", "rank 0 waits for rank 1", "rank 1 waits for rank 0",
-                    "is blocked in barrier with tag 1"});
+                    "is blocked in barrier with tag 1 on group [0, 1] at a.cpp:11 (called by rank "
+                    "0 at a.cpp:10)"});
   });
 }
 
@@ -155,15 +164,19 @@ TEST_P(Hangs, ALateRankIsReportedOnceAndStillGetsItsResult) {
     const Trial trial = small_call(rank, rank.world());
     rank.meet();
     if (rank.index() == 1) std::this_thread::sleep_for(kProofTime);
+    const CallSite site(rank.index() == 0 ? "a.cpp" : "b\n\xff.cpp", 7);
     MUST(run_in_turn(rank, {trial}));
     trial.verify();
   });
   EXPECT_THAT(printed.text(),
-              HasSubstr("rank 0, rank 2 wait for rank 1, which has not started it"));
+              HasSubstr("rank 0, rank 2 wait for rank 1, which has not started it "
+                        R"x((called by rank 0 at a.cpp:7, and by rank 2 at "b\n\xff.cpp":7))x"));
   const std::vector<json> reports = printed.reports();
   ASSERT_EQ(reports.size(), 1);
   EXPECT_EQ(reports[0]["cycle"], false);
   EXPECT_EQ(reports[0]["waits"][0]["missing"], R"([{"rank": 1, "reason": "not_started"}])"_json);
+  EXPECT_EQ(reports[0]["waits"][0]["sites"][1],
+            R"({"ranks": [2], "site": {"file": "b\n\uFFFD.cpp", "line": 7}})"_json);
 }
 
 TEST_P(Hangs, ATimeoutNamesTheMissingRankAndWhomThatWaitsFor) {
@@ -181,6 +194,92 @@ TEST_P(Hangs, ATimeoutNamesTheMissingRankAndWhomThatWaitsFor) {
       rank.world().abort();
     }
     if (work) EXPECT_FAILURE(work->wait(), Code::kAborted);
+  });
+}
+
+// Rank 0 makes calls on a new group, which rank 1 leaves unanswered.
+void expect_timeout(Rank& rank,
+                    const std::function<std::string(const Group&, const Call&)>& calls) {
+  const Group group = rank.make_group();
+  if (rank.index() == 0) {
+    const std::string words = calls(group, barrier().with_timeout(10ms));
+    const auto is_named = [&] { return group.status().message().find(words) != words.npos; };
+    EXPECT_TRUE(eventually(is_named)) << words << " is not in " << group.status().message();
+    rank.sync_streams();
+  }
+  rank.meet();
+}
+
+std::string here(int line) { return fmt::format(" at {}:{} timed out", __FILE__, line); }
+
+TEST_P(Hangs, ATimeoutNamesTheOutermostCallSite) {
+  run_job({.ranks = 2}, [](Rank& rank) {
+    expect_timeout(rank, [](const Group& group, const Call& call) {
+      const CallSite outer;
+      const CallSite adapter("adapter.cpp", 1);
+      static_cast<void>(group.start(call));
+      return here(__LINE__ - 3);
+    });
+    expect_timeout(rank, [](const Group& group, const Call& call) {
+      const CallSite nothing("", 1);
+      Batch batch;
+      {
+        const CallSite site(std::string(5000, 'x') + "/freed.cpp", 2);
+        MUST(batch.add(group, call));
+      }
+      static_cast<void>(batch.start());
+      return " at " + std::string(190, 'x') + "/freed.cpp:2 timed out";
+    });
+  });
+}
+
+TEST_P(Hangs, ATimeoutNamesTheLineOfCodeThatWasInlinedAndLoadedLate) {
+  if (UNJAM_READS_LINES == 0) GTEST_SKIP();
+  run_job({.ranks = 2}, [](Rank& rank) {
+    expect_timeout(rank, [](const Group& group, const Call& call) {
+      static_cast<void>(group.start(call));
+      return here(__LINE__ - 1);
+    });
+    expect_timeout(rank, [&](const Group& group, const Call& call) {
+      const auto run = reinterpret_cast<int (*)(const Group&, const Call&, Stream)>(
+          dlsym(dlopen(UNJAM_PLUGIN_PATH, RTLD_NOW), "call_from_plugin"));
+      return fmt::format("/late_plugin.cpp:{} timed out", run(group, call, rank.stream().handle()));
+    });
+  });
+}
+
+TEST_P(Hangs, AnErrorWithManyLongSitesDropsTheirFolders) {
+  if (on_cuda()) GTEST_SKIP() << "the wording is the same, and so many ranks are slow to start";
+  run_job({.ranks = 16}, [](Rank& rank) {
+    const Group group = rank.make_group();
+    const CallSite site(std::string(190, 'x') + "/a.cpp", 1 + rank.index());
+    std::optional<Work> work;
+    if (rank.index() > 1) work = MUST(group.start(barrier()));
+    rank.meet();
+    if (rank.index() == 1) work = MUST(group.start(barrier().with_timeout(50ms)));
+    if (work) EXPECT_FAILURE(work->wait(), Code::kTimeout, {"by rank 15 at a.cpp:16)"});
+    rank.meet();
+  });
+}
+
+TEST_P(Hangs, AMismatchNamesEachRanksOwnSiteAndTag) {
+  run_job({.ranks = 3}, [](Rank& rank) {
+    const Buffer x = rank.buffer(8);
+    const Call sum = all_reduce(x.data(), x.data(), rank.index() == 0 ? 2 : 1, DataType::kInt32);
+    for (const Call& call : {sum, sum.with_tag(7)}) {
+      const Group group = rank.make_group();
+      const auto start = [&] {
+        const CallSite site("a.cpp", 10 + rank.index());
+        return MUST(group.start(call));
+      };
+      std::optional<Work> work;
+      if (rank.index() != 0) work = start();
+      rank.meet();
+      if (!work) work = start();
+      EXPECT_FAILURE(work->wait(), Code::kMismatch,
+                     {fmt::format("rank {0} made the call {1}at a.cpp:1{0}", rank.index(),
+                                  call.tag ? "with tag 7 " : "")});
+    }
   });
 }
 
@@ -220,6 +319,7 @@ TEST_P(Hangs, TheStatusCommandShowsALiveJob) {
   const Printed printed;
   run_job({.ranks = 2, .settings = kEarlyReports}, [&](Rank& rank) {
     rank.world().set_name(R"(x"]; \N &lt;)");
+    const CallSite site("<a>&.cpp", 7);
     std::vector<Work> works;
     const auto start_all_tags = [&] {
       for (int tag = 0; tag < 300; ++tag)
@@ -230,13 +330,15 @@ TEST_P(Hangs, TheStatusCommandShowsALiveJob) {
       ASSERT_TRUE(eventually([&] { return !printed.reports().empty(); }));
       const std::string job = printed.reports()[0]["job"];
       EXPECT_THAT(output_of(job), AllOf(HasSubstr("rank 1: 300 pending"), HasSubstr("and 280 more"),
+                                        HasSubstr("[0, 1] at <a>&.cpp:7, for "),
                                         HasSubstr("rank 1 waits for rank 0")));
       const json jobs = json::parse(output_of("--json " + job));
       EXPECT_EQ(jobs[0]["ranks"][1]["pending"][299]["tag"], 299);
+      EXPECT_EQ(jobs[0]["ranks"][1]["pending"][299]["site"]["line"], 7);
       EXPECT_EQ(jobs[0]["waits"][0]["call"]["group"]["name"], R"(x"]; \N &lt;)");
       EXPECT_THAT(output_of("--dot " + job),
                   HasSubstr(R"("rank 1" -> "rank 0" [label="barrier with tag 0 on group )"
-                            R"(\"x\\\"]; \\\\N &amp;lt;\" [0, 1]"];)"));
+                            R"(\"x\\\"]; \\\\N &amp;lt;\" [0, 1] at <a>&amp;.cpp:7"];)"));
       EXPECT_EQ(output_of("--json none"), "[]\n");
       start_all_tags();
     }

@@ -28,6 +28,12 @@ function(unjam_add_suites target)
   endforeach()
 endfunction()
 
+# Gives a test program line tables, and tells it whether the library can read them.
+function(unjam_keep_lines target)
+  target_compile_options(${target} PRIVATE -g1)
+  target_compile_definitions(${target} PRIVATE UNJAM_READS_LINES=$<BOOL:${UNJAM_HAS_BACKTRACE}>)
+endfunction()
+
 file(GLOB lists CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*/CMakeLists.txt)
 foreach(list IN LISTS lists)
   get_filename_component(folder ${list} DIRECTORY)

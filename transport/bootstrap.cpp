@@ -14,7 +14,7 @@ namespace unjam::core {
 namespace {
 
 // Changes whenever ranks of different builds could no longer work together.
-constexpr u32 kProtocol = 3;
+constexpr u32 kProtocol = 4;
 
 // How long a rank that has failed holds its own error back, for peers that have not come.
 constexpr std::chrono::seconds kPatienceAfterFailure{1};

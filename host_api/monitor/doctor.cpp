@@ -65,7 +65,7 @@ void Doctor::examine(const Scene& scene) {
 
   const Waits waits = waits_in(before_, scene);
   if (deadlocks.empty() && should_report(scene, waits)) report_stall(scene, waits);
-  if (jobs_.has_overdue()) jobs_.time_out_overdue(waits_as_text(scene, waits, "; "));
+  if (jobs_.has_overdue()) jobs_.time_out_overdue(waits_as_error(scene, waits));
   status_.answer([&](StatusFormat format) {
     const auto write = format == StatusFormat::kJson  ? status_as_json
                        : format == StatusFormat::kDot ? status_as_dot
@@ -89,7 +89,7 @@ void Doctor::end_deadlock(const Scene& scene, const Deadlock& deadlock) {
   Message verdict{Topic::kDeadlock};
   for (const u64 key : keys) verdict.text.append(reinterpret_cast<const char*>(&key), sizeof key);
   verdict.bytes = verdict.text.size();
-  verdict.text += "deadlock: " + waits_as_text(scene, waits, "; ");
+  verdict.text += "deadlock: " + waits_as_error(scene, waits);
   for (int peer = 0; peer < rank_.size; ++peer) rank_.mesh.send(peer, verdict);
   carry_out(verdict);
 }

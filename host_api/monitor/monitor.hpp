@@ -32,7 +32,7 @@ class Monitor {
   Launcher& launcher_;
   const Observer observer_{rank_, groups_, jobs_, launcher_};
   Survey rescue_survey_{rank_, observer_, 0};
-  Survey doctors_survey_{rank_, observer_, 1};
+  Survey doctors_survey_{rank_, observer_, Survey::kForReports};
   StatusServer status_{rank_.job, rank_.rank};
   Rescuer rescuer_{rank_, groups_, jobs_, rescue_survey_};
   Doctor doctor_{rank_, groups_, jobs_, doctors_survey_, status_};

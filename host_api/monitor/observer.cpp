@@ -1,8 +1,10 @@
 #include "host_api/monitor/observer.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "host_api/monitor/threads.hpp"
+#include "host_api/sites/locator.hpp"
 
 namespace unjam::core {
 namespace {
@@ -55,7 +57,25 @@ u64 order_of(const JobRecord* record) {
 
 }  // namespace
 
-Snapshot Observer::look() const {
+// Puts each site in a snapshot once, however many calls have it.
+class Observer::SiteList {
+ public:
+  u64 add(Site site, Snapshot& snapshot) {
+    if (const auto known = numbers_.find(site.word()); known != numbers_.end())
+      return known->second;
+    if (!site || snapshot.sites.size() == Snapshot::kMostSites) return 0;
+    const Location location = locate(site);
+    snapshot.sites.push_back({static_cast<u32>(snapshot.names.size()),
+                              static_cast<u32>(location.text.size()), location.line});
+    snapshot.names.insert(snapshot.names.end(), location.text.begin(), location.text.end());
+    return numbers_[site.word()] = snapshot.sites.size();
+  }
+
+ private:
+  std::unordered_map<std::uintptr_t, u64> numbers_;
+};
+
+Snapshot Observer::look(bool with_sites) const {
   jobs_.reap();
   Snapshot snapshot;
   snapshot.host.process = process_key();
@@ -74,12 +94,16 @@ Snapshot Observer::look() const {
   }
   std::ranges::sort(records);
   const auto now = Clock::now();
-  for (const auto& [order, record] : records) add_job(*record, now, snapshot);
+  SiteList sites;
+  for (const auto& [order, record] : records) {
+    add_job(*record, now, with_sites ? &sites : nullptr, snapshot);
+  }
   if (!snapshot.sleepers.empty()) count_threads(snapshot);
   return snapshot;
 }
 
-void Observer::add_job(const JobRecord& record, Clock::time_point now, Snapshot& snapshot) const {
+void Observer::add_job(const JobRecord& record, Clock::time_point now, SiteList* sites,
+                       Snapshot& snapshot) const {
   const auto index = static_cast<u32>(snapshot.jobs.size());
   const auto age = std::chrono::duration_cast<std::chrono::milliseconds>(now - record.since);
   snapshot.jobs.push_back({record.job.id, record.waits_for,
@@ -98,10 +122,10 @@ void Observer::add_job(const JobRecord& record, Clock::time_point now, Snapshot&
     const u64 others = members & ~only(rank_.rank);
     if (others == 0 || !group.status.ok()) continue;
     const bool tagged = lane.shape.tagged;
-    snapshot.calls.push_back({group.key,
-                              tagged ? key_of(lane, HostLane::bucket_of(call.number)) : lane.key,
-                              members, needs_of(call, others), call.number, call.count, index,
-                              call.collective, call.type, tagged});
+    snapshot.calls.push_back(
+        {group.key, tagged ? key_of(lane, HostLane::bucket_of(call.number)) : lane.key, members,
+         needs_of(call, others), call.number, call.count, index, call.collective, call.type, tagged,
+         sites != nullptr ? sites->add(call.site, snapshot) : 0});
   }
 }
 

@@ -11,10 +11,14 @@ class Observer {
   Observer(Rank& rank, Groups& groups, JobTable& jobs, Launcher& launcher)
       : rank_(rank), groups_(groups), jobs_(jobs), launcher_(launcher) {}
 
-  Snapshot look() const;
+  // Asking for sites has the line tables read.
+  Snapshot look(bool with_sites) const;
 
  private:
-  void add_job(const JobRecord& record, Clock::time_point now, Snapshot& snapshot) const;
+  class SiteList;
+
+  void add_job(const JobRecord& record, Clock::time_point now, SiteList* sites,
+               Snapshot& snapshot) const;
   Reach reach_of(const JobRecord& record) const;
 
   Rank& rank_;

@@ -4,6 +4,7 @@
 
 #include "base/log.hpp"
 #include "host_api/monitor/start_order.hpp"
+#include "host_api/sites/locator.hpp"
 #include "host_api/wording.hpp"
 
 namespace unjam::core {
@@ -63,10 +64,11 @@ void Rescuer::rescue() {
   rank_.daemon.announce_rescue(newest_id);
   if (oldest == nullptr || std::exchange(logged_, true)) return;
   log("rank {} is rescued: ranks started calls in different orders, so a device sync may now "
-      "return before its {} on {} has finished. Wait for a call before you use its result. Later "
+      "return before its {} on {}{} has finished. Wait for a call before you use its result. Later "
       "rescues are not logged",
       rank_.rank, describe_call(oldest->first_call, oldest->first_tag),
-      describe_group(oldest->groups.front()->ranks, oldest->groups.front()->name));
+      describe_group(oldest->groups.front()->ranks, oldest->groups.front()->name),
+      describe_site_for_log(oldest->first_site));
 }
 
 void Rescuer::note_drop(Outcome& outcome) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "host_api/sites/site.hpp"
+
 namespace unjam::core {
 namespace {
 
@@ -30,7 +32,7 @@ bool take(std::string_view& bytes, std::vector<T>& values) {
 template <class Whole, class Visit>
 bool for_each_list(Whole& whole, Visit visit) {
   return visit(whole.groups) && visit(whole.names) && visit(whole.lanes) && visit(whole.jobs) &&
-         visit(whole.calls) && visit(whole.sleepers) && visit(whole.awake);
+         visit(whole.calls) && visit(whole.sites) && visit(whole.sleepers) && visit(whole.awake);
 }
 
 bool is_sound(const Snapshot& snapshot) {
@@ -39,10 +41,16 @@ bool is_sound(const Snapshot& snapshot) {
            u64{group.name_at} + group.name_bytes <= snapshot.names.size();
   };
   const auto call_fits = [&](const Snapshot::Call& call) {
-    return call.job < snapshot.jobs.size();
+    return call.job < snapshot.jobs.size() && call.site <= snapshot.sites.size();
+  };
+  const auto site_fits = [&](const Snapshot::Site& site) {
+    return site.text_bytes <= kLongestLocation &&
+           u64{site.text_at} + site.text_bytes <= snapshot.names.size();
   };
   return std::ranges::all_of(snapshot.groups, group_fits) &&
-         std::ranges::all_of(snapshot.calls, call_fits);
+         std::ranges::all_of(snapshot.calls, call_fits) &&
+         snapshot.sites.size() <= Snapshot::kMostSites &&
+         std::ranges::all_of(snapshot.sites, site_fits);
 }
 
 }  // namespace

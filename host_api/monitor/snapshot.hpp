@@ -54,7 +54,16 @@ struct Snapshot {
     Collective collective;
     DataType type;
     u16 tagged;
+    u64 site;  // 1 + its place in `sites`, or 0.
   };
+
+  // Where calls were made: a file and line, or with no line what is known of the code.
+  struct Site {
+    u32 text_at;  // In `names`.
+    u32 text_bytes;
+    u32 line;
+  };
+  static constexpr std::size_t kMostSites = 1024;
 
   // A thread that is inside a wait of Unjam's with no time limit.
   struct Sleeper {
@@ -77,6 +86,7 @@ struct Snapshot {
   std::vector<Lane> lanes;  // Those that have had a call.
   std::vector<Job> jobs;    // In the order that they were started.
   std::vector<Call> calls;  // The same.
+  std::vector<Site> sites;
   std::vector<Sleeper> sleepers;
   std::vector<u64> awake;  // The program's other threads, and the sleepers.
 

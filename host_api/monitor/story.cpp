@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "host_api/wording.hpp"
@@ -15,6 +16,24 @@ using Json = nlohmann::ordered_json;
 // Of each rank's pending calls, in text.
 constexpr u32 kCallsShown = 20;
 
+// Of a message's 4096 bytes, the rest is for the error's beginning and a verdict's groups.
+constexpr std::size_t kLongestError = 3000;
+
+// How much of a site the text gives.
+enum class Detail : u8 { kPath, kFile, kNone };
+
+struct SiteFacts {
+  std::string_view text;  // Empty if the call has no site.
+  u32 line = 0;
+
+  bool operator==(const SiteFacts&) const = default;
+};
+
+struct SharedSite {
+  SiteFacts site;
+  u64 ranks;
+};
+
 struct GroupFacts {
   std::vector<int> ranks;
   std::string_view name;
@@ -25,6 +44,31 @@ GroupFacts group_of(const Scene& scene, CallAt call) {
   if (group == nullptr) return {};
   return {{group->ranks.begin(), group->ranks.begin() + group->size},
           {scene[call.rank].names.data() + group->name_at, group->name_bytes}};
+}
+
+SiteFacts site_of(const Scene& scene, CallAt call) {
+  if (scene[call].site == 0) return {};
+  const Snapshot& snapshot = scene[call.rank];
+  const Snapshot::Site& site = snapshot.sites[scene[call].site - 1];
+  return {{snapshot.names.data() + site.text_at, site.text_bytes}, site.line};
+}
+
+// Where `rank` made its part of the call, if that is pending.
+SiteFacts site_of(const Scene& scene, CallAt call, u32 rank) {
+  const Standing standing = scene.standing(call, rank);
+  return standing.kind == Standing::kPending ? site_of(scene, standing.call) : SiteFacts{};
+}
+
+std::vector<SharedSite> sites_of(const Scene& scene, CallAt call) {
+  std::vector<SharedSite> sites;
+  for (u32 rank = 0; rank < scene.ranks(); ++rank) {
+    const SiteFacts site = site_of(scene, call, rank);
+    if (site.text.empty()) continue;
+    auto shared = std::ranges::find(sites, site, &SharedSite::site);
+    if (shared == sites.end()) shared = sites.insert(shared, {site, 0});
+    shared->ranks |= only(rank);
+  }
+  return sites;
 }
 
 std::vector<int> list_of(u64 ranks) {
@@ -60,8 +104,16 @@ std::string spell(u64 ranks) {
   return fmt::format("rank {}", fmt::join(list_of(ranks), ", rank "));
 }
 
-std::string spell(const Scene& scene, const Absence& absence) {
-  const std::string behind = absence.behind ? spell(scene, *absence.behind) : "another call";
+std::string spell(SiteFacts site, Detail detail = Detail::kPath) {
+  if (site.text.empty() || detail == Detail::kNone) return {};
+  if (detail == Detail::kFile && site.line != 0) site.text.remove_prefix(site.text.rfind('/') + 1);
+  return " at " + describe_location(site.text, site.line);
+}
+
+std::string spell(const Scene& scene, const Absence& absence, Detail detail) {
+  const std::string behind = absence.behind ? spell(scene, *absence.behind) +
+                                                  spell(site_of(scene, *absence.behind), detail)
+                                            : "another call";
   switch (absence.reason) {
     case Absence::kNotStarted:
       return absence.behind ? "has not started it, and is blocked in " + behind
@@ -74,13 +126,35 @@ std::string spell(const Scene& scene, const Absence& absence) {
   }
 }
 
-std::string spell(const Scene& scene, const Wait& wait) {
+std::string spell(const Scene& scene, const Wait& wait, Detail detail) {
   std::vector<std::string> causes;
   for (const Absence& absence : wait.missing) {
-    causes.push_back(fmt::format("rank {}, which {}", absence.rank, spell(scene, absence)));
+    causes.push_back(fmt::format("rank {}, which {}", absence.rank, spell(scene, absence, detail)));
   }
-  return fmt::format("in {}, {} wait{} for {}", spell(scene, wait.call), spell(wait.waiting),
-                     without_first(wait.waiting) == 0 ? "s" : "", fmt::join(causes, ", and for "));
+  const std::string text =
+      fmt::format("in {}, {} wait{} for {}", spell(scene, wait.call), spell(wait.waiting),
+                  without_first(wait.waiting) == 0 ? "s" : "", fmt::join(causes, ", and for "));
+  std::vector<std::string> callers;
+  for (const SharedSite& shared : sites_of(scene, wait.call)) {
+    callers.push_back(spell(shared.ranks) + spell(shared.site, detail));
+  }
+  if (callers.empty() || detail == Detail::kNone) return text;
+  return fmt::format("{} (called by {})", text, fmt::join(callers, ", and by "));
+}
+
+std::string spell(const Scene& scene, const Waits& waits, std::string_view separator,
+                  Detail detail) {
+  std::vector<std::string> sentences;
+  for (const Wait& wait : waits.list) sentences.push_back(spell(scene, wait, detail));
+  if (waits.omitted != 0) {
+    sentences.push_back(fmt::format("they also wait in {} more of their calls", waits.omitted));
+  }
+  return fmt::format("{}", fmt::join(sentences, separator));
+}
+
+Json json_of(const SiteFacts& site) {
+  if (site.line == 0) return {{"code", site.text}};
+  return {{"file", site.text}, {"line", site.line}};
 }
 
 Json json_of(const Scene& scene, CallAt at) {
@@ -94,6 +168,7 @@ Json json_of(const Scene& scene, CallAt at) {
   if (has_count(call.collective))
     json.update({{"count", call.count}, {"type", name_of(call.type)}});
   if (is_pairwise(call.collective)) json["peer"] = peer_of(scene, at);
+  if (call.site != 0) json["site"] = json_of(site_of(scene, at));
   return json;
 }
 
@@ -106,9 +181,14 @@ Json json_of(const Scene& scene, const Waits& waits) {
       missing.push_back({{"rank", absence.rank}, {"reason", kReasons.at(absence.reason)}});
       if (absence.behind) missing.back()["behind"] = json_of(scene, *absence.behind);
     }
+    Json sites = Json::array();
+    for (const SharedSite& shared : sites_of(scene, wait.call)) {
+      sites.push_back({{"ranks", list_of(shared.ranks)}, {"site", json_of(shared.site)}});
+    }
     list.push_back({{"call", json_of(scene, wait.call)},
                     {"waiting", list_of(wait.waiting)},
-                    {"missing", std::move(missing)}});
+                    {"missing", std::move(missing)},
+                    {"sites", std::move(sites)}});
   }
   return {{"cycle", waits.has_circle}, {"waits", std::move(list)}, {"omitted", waits.omitted}};
 }
@@ -131,12 +211,15 @@ std::string dot_string(std::string_view text) {
 }  // namespace
 
 std::string waits_as_text(const Scene& scene, const Waits& waits, std::string_view separator) {
-  std::vector<std::string> sentences;
-  for (const Wait& wait : waits.list) sentences.push_back(spell(scene, wait));
-  if (waits.omitted != 0) {
-    sentences.push_back(fmt::format("they also wait in {} more of their calls", waits.omitted));
+  return spell(scene, waits, separator, Detail::kPath);
+}
+
+std::string waits_as_error(const Scene& scene, const Waits& waits) {
+  for (const Detail detail : {Detail::kPath, Detail::kFile}) {
+    std::string text = spell(scene, waits, "; ", detail);
+    if (text.size() <= kLongestError) return text;
   }
-  return fmt::format("{}", fmt::join(sentences, separator));
+  return spell(scene, waits, "; ", Detail::kNone);
 }
 
 std::string report_as_json(const Scene& scene, const Waits& waits, std::string_view kind,
@@ -154,7 +237,8 @@ std::string status_as_text(const Scene& scene, const Waits& waits, std::string_v
                                     : fmt::format("  rank {}: {} pending\n", rank, calls);
     for (u32 i = 0; i < least<std::size_t>(calls, kCallsShown); ++i) {
       const CallAt call{rank, i};
-      text += fmt::format("    {}, for {:.1f} s\n", spell(scene, call), seconds_in(scene, call));
+      text += fmt::format("    {}{}, for {:.1f} s\n", spell(scene, call),
+                          spell(site_of(scene, call)), seconds_in(scene, call));
     }
     if (calls > kCallsShown) text += fmt::format("    and {} more\n", calls - kCallsShown);
   }
@@ -184,8 +268,9 @@ std::string status_as_dot(const Scene& scene, const Waits& waits, std::string_vi
         fmt::format("  \"rank {}\"{};\n", rank, scene[rank].is_silent() ? " [style=dashed]" : "");
   }
   for (const Wait& wait : waits.list) {
-    const std::string label = dot_string(spell(scene, wait.call));
     for (const int waiter : list_of(wait.waiting)) {
+      const std::string label =
+          dot_string(spell(scene, wait.call) + spell(site_of(scene, wait.call, waiter)));
       for (const Absence& absence : wait.missing) {
         text +=
             fmt::format("  \"rank {}\" -> \"rank {}\" [label={}];\n", waiter, absence.rank, label);

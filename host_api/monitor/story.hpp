@@ -8,6 +8,9 @@ namespace unjam::core {
 
 // A sentence for each wait, with `separator` between them.
 std::string waits_as_text(const Scene& scene, const Waits& waits, std::string_view separator);
+// The same in one line, with shorter sites or none if it would otherwise be cut on its way to
+// peers.
+std::string waits_as_error(const Scene& scene, const Waits& waits);
 // One line. `kind` is "deadlock" or "stall".
 std::string report_as_json(const Scene& scene, const Waits& waits, std::string_view kind,
                            std::string_view job, int reporter);

@@ -6,10 +6,12 @@ namespace {
 // A rank that is stopped never answers.
 constexpr std::chrono::milliseconds kLongestRound{200};
 
+bool is_for_reports(u64 round) { return static_cast<u8>(round) == Survey::kForReports; }
+
 }  // namespace
 
 void Survey::answer(Rank& rank, const Observer& observer, int peer, const Message& question) {
-  const std::string bytes = observer.look().encode();
+  const std::string bytes = observer.look(is_for_reports(question.key)).encode();
   for (u64 at = 0; at < bytes.size(); at += kMaxTextBytes) {
     rank.mesh.send(peer, {Topic::kSnapshot, Code::kOk, question.key, at, bytes.size(),
                           bytes.substr(at, kMaxTextBytes)});
@@ -39,7 +41,7 @@ std::optional<Scene> Survey::try_close() {
   for (const std::string& answer : std::exchange(answers_, {})) {
     snapshots.push_back(Snapshot::decode(answer).value_or(Snapshot{}));
   }
-  snapshots[rank_.rank] = observer_.look();
+  snapshots[rank_.rank] = observer_.look(is_for_reports(round_));
   return Scene(std::move(snapshots));
 }
 

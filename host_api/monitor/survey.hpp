@@ -10,6 +10,9 @@ namespace unjam::core {
 
 class Survey {
  public:
+  // The one channel whose snapshots have sites. Healthy programs are surveyed too, for rescues.
+  static constexpr u8 kForReports = 1;
+
   // `channel` keeps this survey's answers apart from those of the rank's others.
   Survey(Rank& rank, const Observer& observer, u8 channel)
       : rank_(rank), observer_(observer), round_(channel) {}

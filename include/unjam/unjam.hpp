@@ -4,6 +4,7 @@
 
 #include "unjam/batch.hpp"
 #include "unjam/call.hpp"
+#include "unjam/call_site.hpp"
 #include "unjam/context.hpp"
 #include "unjam/group.hpp"
 #include "unjam/status.hpp"

@@ -9,9 +9,16 @@ unjam_add_suites(
   lifetime_test.cpp
   matching_test.cpp
   numbers_test.cpp
+  nvtx_test.cpp
   queue_test.cpp
   refusals_test.cpp
   work_test.cpp)
+
+add_library(unjam_nvtx_tool MODULE nvtx_tool.c)
+target_link_libraries(unjam_nvtx_tool PRIVATE unjam_options)
+target_compile_definitions(unjam_api_tests
+                           PRIVATE UNJAM_NVTX_TOOL_PATH="$<TARGET_FILE:unjam_nvtx_tool>")
+add_dependencies(unjam_api_tests unjam_nvtx_tool)
 
 # `cmake --build build --target memcheck` runs a cross-section under compute-sanitizer, on a GPU.
 find_program(UNJAM_COMPUTE_SANITIZER compute-sanitizer HINTS ${CUDAToolkit_BIN_DIR})

@@ -1,6 +1,7 @@
 // Each function and each field reaches the C++ API.
 
 #include <array>
+#include <chrono>
 #include <future>
 
 #include "tests/c_api/fixture.hpp"
@@ -23,6 +24,27 @@ TEST(CApi, ContextDescribesItself) {
     EXPECT_TRUE(ok(unjam_context_device(me.context, &facts[2])));
     EXPECT_TRUE(ok(unjam_context_cuda_device(me.context, &facts[3])));
     EXPECT_THAT(facts, ElementsAre(me.rank, 2, UNJAM_DEVICE_CPU, -1));
+  });
+}
+
+TEST(CApi, AMismatchNamesTheCallersLineOrElseItsFunction) {
+  if (UNJAM_READS_LINES == 0) GTEST_SKIP();
+  with_ranks(2, [](const Member& me) {
+    std::int32_t x = 0;
+    const unjam_call call = int32_call(UNJAM_ALL_REDUCE, &x, &x, 1);
+    double value = 0;
+    unjam_work* work = nullptr;
+    const auto start = std::chrono::steady_clock::now();
+    const std::string line = std::to_string(__LINE__ + 2);
+    if (me.rank == 0) {
+      EXPECT_TRUE(ok(unjam_group_start(me.world, &call, &work)));
+    }
+    const unjam_status status =
+        me.rank == 0 ? wait_and_destroy(work) : scaled_sum_from_c(me.world, &value, 1);
+    // An error waits no longer for the line tables, which a busy machine may need.
+    if (std::chrono::steady_clock::now() - start >= std::chrono::milliseconds(500)) return;
+    EXPECT_TRUE(fails(status, UNJAM_MISMATCH,
+                      me.rank == 0 ? "calls_test.cpp:" + line : " in scaled_sum_from_c"));
   });
 }
 

@@ -8,6 +8,7 @@
 #include "host_api/monitor/deadlock.hpp"
 #include "host_api/monitor/start_order.hpp"
 #include "host_api/monitor/waits.hpp"
+#include "host_api/sites/site.hpp"
 
 namespace unjam::core {
 namespace {
@@ -71,7 +72,7 @@ class Starter {
  private:
   Starter& add(u64 lane, u64 number, bool tagged, Reach reach) {
     const auto job = static_cast<u32>(made_.jobs.size());
-    made_.calls.push_back({lane, lane, 0, ~u64{0}, number, 1, job, {}, {}, tagged});
+    made_.calls.push_back({lane, lane, 0, ~u64{0}, number, 1, job, {}, {}, tagged, 0});
     made_.jobs.push_back({job + u64{1}, 0, 0, 0, reach, 0, 0, 0});
     ++lanes_[lane].calls;
     return *this;
@@ -253,6 +254,22 @@ TEST(Snapshots, ThatAreCutPaddedOrUnsoundAreRefused) {
   EXPECT_FALSE(Snapshot::decode(whole + 'x'));
   snapshot.jobs.clear();
   EXPECT_FALSE(Snapshot::decode(snapshot.encode()));
+}
+
+TEST(Snapshots, CarrySitesWithinTheirBounds) {
+  Snapshot sound = Starter().starts(1).snapshot(0, 2, 0);
+  sound.names.assign(kLongestLocation + 1, 'x');
+  sound.sites = {{1, kLongestLocation, 7}};
+  sound.calls[0].site = 1;
+  EXPECT_EQ(Snapshot::decode(sound.encode()).value().sites.at(0).line, 7);
+
+  std::vector<Snapshot> unsound(5, sound);
+  unsound[0].calls[0].site = 2;
+  unsound[1].sites[0].text_at = 2;
+  unsound[2].sites[0].text_at = ~0U;
+  unsound[3].sites[0] = {0, kLongestLocation + 1, 7};
+  unsound[4].sites.resize(Snapshot::kMostSites + 1);
+  for (const Snapshot& snapshot : unsound) EXPECT_FALSE(Snapshot::decode(snapshot.encode()));
 }
 
 }  // namespace

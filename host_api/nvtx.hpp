@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+
+#include "host_api/request.hpp"
+
+namespace unjam::core {
+
+// Shows in Nsight, in the domain "unjam", as "run all_reduce" or "wait batch of 6 from send".
+class NvtxRange {
+ public:
+  NvtxRange(const char* verb, Collective first, u64 calls);
+  NvtxRange(const char* verb, std::span<const Request> requests)
+      : NvtxRange(verb, requests.front().operation.collective, requests.size()) {}
+  NvtxRange(const NvtxRange&) = delete;
+  NvtxRange& operator=(const NvtxRange&) = delete;
+  ~NvtxRange();
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,22 @@
+#pragma once
+
+// Turns sites into text. A thread of its own reads the line tables, and lives only while it has
+// addresses to look up. Until it is through with one, that is spelled as an object and an offset.
+
+#include "host_api/sites/site.hpp"
+#include "unjam/status.hpp"
+
+namespace unjam::core {
+
+// What is known of it by now. Like the next two it never waits, so Rank::mutex may be held.
+Location locate(Site site);
+// " at train.py:12", or nothing for no site.
+std::string describe_site(Site site);
+// The same for a line of the log. Another line follows once more is known.
+std::string describe_site_for_log(Site site);
+
+// Replaces this process's addresses in an error with their lines, for which it waits until half a
+// second after they were first wanted. For the program's threads, without Rank::mutex.
+Status with_lines(Status status) noexcept;
+
+}  // namespace unjam::core

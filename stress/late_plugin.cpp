@@ -1,0 +1,11 @@
+// Optimised, and loaded late. Its call lies in a frame of the standard library that is inlined.
+
+#include <functional>
+
+#include "unjam/group.hpp"
+
+extern "C" UNJAM_API int call_from_plugin(const unjam::Group& group, const unjam::Call& call,
+                                          unjam::Stream stream) {
+  static_cast<void>(std::invoke(&unjam::Group::run, group, call, stream));
+  return __LINE__ - 1;
+}
