@@ -76,6 +76,10 @@ struct Config {
   int cluster_size = kUnset;
   int min_blocks = kUnset;
   int max_blocks = kUnset;
+  const char* net_name = nullptr;
+  int split_share = kUnset;
+  int traffic_class = kUnset;
+  const char* name = nullptr;  ///< commName, since NCCL 2.27.
 };
 
 /// The config of one collective.
@@ -85,7 +89,7 @@ struct CallConfig {
   CUevent_st* launch_event = nullptr;
 };
 
-static_assert(sizeof(Config) == 32 && sizeof(CallConfig) == 72);
+static_assert(sizeof(Config) == 56 && sizeof(CallConfig) == 72);
 
 class Communicator;
 using Comm = Communicator*;

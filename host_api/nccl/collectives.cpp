@@ -19,8 +19,11 @@ struct Arguments {
   int peer = 0;
 };
 
+// The default of `caller` is taken in the exported function.
 Answer submit(const char* function, const Arguments& given, Comm comm, Stream stream,
-              const CallConfig* config = nullptr) {
+              const CallConfig* config = nullptr,
+              const void* caller = __builtin_return_address(0)) {
+  const auto site = CallSite::returning_to(caller);
   return guarded_in_group(function, [&](GroupCall* group_call) {
     const std::shared_ptr<Member> member = Communicator::of(comm).open_member();
     Call call{given.collective, given.input, given.output, given.count, data_type_of(given.type)};

@@ -58,18 +58,18 @@ Communicator& Communicator::of(Comm comm) {
 }
 
 Comm Communicator::join(const UniqueId& id, int rank, int size, const Options& options,
-                        bool blocking) {
-  Comm comm = make(blocking);
+                        const Manner& manner) {
+  Comm comm = make(manner.blocking);
   const auto join_job = [=] {
     return std::make_shared<Member>(Context::join(id, rank, size, options).value());
   };
-  comm->start(join_job, nullptr);
+  comm->start(join_job, nullptr, manner.name);
   return comm;
 }
 
-Comm Communicator::split(int color, int key, bool child_blocking) {
+Comm Communicator::split(int color, int key, const Manner& manner) {
   const std::shared_ptr<Member> parent = open_member();
-  Comm child = make(child_blocking);
+  Comm child = make(manner.blocking);
   // Ranks match their splits by order, which the threads would not keep by themselves.
   const auto split_group = splits_.queue([=] { return parent->group.split(color, key); });
   const auto make_member = [parent, split_group] {
@@ -77,15 +77,15 @@ Comm Communicator::split(int color, int key, bool child_blocking) {
     return group ? std::make_shared<Member>(*parent, *group) : nullptr;
   };
   const std::lock_guard lock(mutex_);
-  child->start(make_member, this);
+  child->start(make_member, this, manner.name);
   ++children_;
   return child;
 }
 
-Comm Communicator::shrink(std::span<const int> excluded, bool end_calls, bool child_blocking) {
+Comm Communicator::shrink(std::span<const int> excluded, bool end_calls, const Manner& manner) {
   const std::shared_ptr<Member> parent = open_member();
   const std::vector<int> survivors = survivors_of(parent->group, excluded);
-  Comm child = make(child_blocking);
+  Comm child = make(manner.blocking);
   // A context matches groups of the same ranks by order, whichever communicators they come from.
   const auto make_group =
       parent->shrinks->queue([=] { return parent->context->make_group(survivors); });
@@ -93,18 +93,20 @@ Comm Communicator::shrink(std::span<const int> excluded, bool end_calls, bool ch
   // As in abort(), a rank with nothing to end spares peers that are finishing its last calls.
   if (end_calls && (children_ != 0 || has_calls(parent->group)))
     parent->group.abort("ncclCommShrink");
-  child->start([=] { return std::make_shared<Member>(*parent, make_group().value()); }, this);
+  child->start([=] { return std::make_shared<Member>(*parent, make_group().value()); }, this,
+               manner.name);
   ++children_;
   return child;
 }
 
 // The thread is detached: a join cannot be interrupted, and neither abort nor exit may wait for it.
-void Communicator::start(Start start, Comm parent) {
-  std::thread([this, start = std::move(start), parent]() mutable {
+void Communicator::start(Start start, Comm parent, const std::string& name) {
+  std::thread([this, start = std::move(start), parent, name]() mutable {
     std::shared_ptr<Member> member;
     std::optional<Failure> failure;
     try {
       member = start();
+      if (member) member->group.set_name(name);
       if (member) log_start(*member);
     } catch (...) {
       failure = current_failure();

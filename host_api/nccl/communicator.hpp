@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 
 #include "host_api/nccl/errors.hpp"
@@ -61,16 +62,23 @@ struct Member {
   Ledger<void*> windows;
 };
 
+/// What a config says about the communicator itself.
+struct Manner {
+  bool blocking;
+  std::string name;
+};
+
 /// What an ncclComm_t points to. Any thread may use it. It is never freed, so that a stale handle
 /// gives an error, and a program that exits without destroying it runs no destructor.
 class Communicator {
  public:
   /// Starts joining, on a thread of its own.
-  static Comm join(const UniqueId& id, int rank, int size, const Options& options, bool blocking);
+  static Comm join(const UniqueId& id, int rank, int size, const Options& options,
+                   const Manner& manner);
   /// The same for a split. With kNoColor the child only tells how the split went.
-  Comm split(int color, int key, bool child_blocking);
+  Comm split(int color, int key, const Manner& manner);
   /// The same without the `excluded` ranks, which take no part. It works after a failure too.
-  Comm shrink(std::span<const int> excluded, bool end_calls, bool child_blocking);
+  Comm shrink(std::span<const int> excluded, bool end_calls, const Manner& manner);
 
   /// Fails for what is plainly not a communicator.
   static Communicator& of(Comm comm);
@@ -107,7 +115,7 @@ class Communicator {
   static constexpr std::uint64_t kMagic = 0x6d6d'6f43'6d61'6a75;
 
   static Comm make(bool blocking);
-  void start(Start start, Comm parent);
+  void start(Start start, Comm parent, const std::string& name);
   void publish(std::shared_ptr<Member> member, std::optional<Failure> failure);
   std::shared_ptr<Member> release();
 

@@ -71,6 +71,7 @@ Choices::Choices(const Config* given) {
   blocking = number_variable("NCCL_COMM_BLOCKING", 0, 1).value_or(config.blocking) != 0;
   max_blocks = number_variable("NCCL_MAX_CTAS", 1, std::numeric_limits<int>::max());
   if (!max_blocks && config.max_blocks != kUnset) max_blocks = config.max_blocks;
+  if (config.header.size >= sizeof config && config.name != nullptr) name = config.name;
 }
 
 Options Choices::options(std::optional<int> gpu) const {

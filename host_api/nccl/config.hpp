@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <string>
 
 #include "host_api/nccl/abi.hpp"
 #include "host_api/nccl/errors.hpp"
@@ -35,6 +36,7 @@ struct Choices {
 
   bool blocking = true;
   std::optional<int> max_blocks;
+  std::string name;
 };
 
 /// Fails if NCCL_SOCKET_IFNAME is set and matches no interface.

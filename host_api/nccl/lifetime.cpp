@@ -16,6 +16,12 @@ void prepare_to_join() {
   check_interfaces();
 }
 
+Manner manner_of_child(const Communicator& parent, const Config* config) {
+  if (config == nullptr) return {parent.blocking, {}};
+  const Choices choices(config);
+  return {choices.blocking, choices.name};
+}
+
 // The program has its handles before the wait, so that another thread can abort them.
 Answer finish_start(GroupCall* group_call, std::span<Comm> comms, bool blocking) {
   if (group_call != nullptr) {
@@ -48,7 +54,7 @@ Answer init_rank(const char* function, Comm* comm, int size, int rank, std::span
     prepare_to_join();
     // Further ids only spread NCCL's start over several roots.
     result = Communicator::join({ids.front().bytes}, rank, size, choices.options(current_gpu()),
-                                choices.blocking);
+                                {choices.blocking, choices.name});
     return finish_start(group_call, {&result, 1}, choices.blocking);
   });
 }
@@ -104,7 +110,7 @@ Answer ncclCommInitAll(Comm* comms, int size, const int* gpus) {
     const UniqueId id = UniqueId::generate().value();
     for (int rank = 0; rank < size; ++rank) {
       const Options options = choices.options(on_gpu ? std::optional(gpu_of(rank)) : std::nullopt);
-      comms[rank] = Communicator::join(id, rank, size, options, choices.blocking);
+      comms[rank] = Communicator::join(id, rank, size, options, {choices.blocking, {}});
     }
     // It waits for no other thread or process, so it may block in either mode.
     return finish_start(group_call, {comms, static_cast<Size>(size)}, true);
@@ -121,7 +127,7 @@ Answer ncclCommSplit(Comm comm, int color, int key, Comm* child, const Config* c
     }
     Comm hidden = nullptr;
     Comm& made = color == kNoColor ? hidden : result;
-    made = parent.split(color, key, config != nullptr ? Choices(config).blocking : parent.blocking);
+    made = parent.split(color, key, manner_of_child(parent, config));
     return finish_start(group_call, {&made, 1}, parent.blocking);
   });
 }
@@ -141,7 +147,7 @@ Answer ncclCommShrink(Comm comm, const int* excluded, int excluded_count, Comm* 
            "the flags are {}, but must be NCCL_SHRINK_DEFAULT or NCCL_SHRINK_ABORT", flags);
     }
     result = parent.shrink({excluded, static_cast<Size>(excluded_count)}, flags == kShrinkAbort,
-                           config != nullptr ? Choices(config).blocking : parent.blocking);
+                           manner_of_child(parent, config));
     return finish_start(group_call, {&result, 1}, parent.blocking);
   });
 }

@@ -6,3 +6,4 @@ target_compile_definitions(
   unjam_nccl_tests
   PRIVATE UNJAM_NCCL_PATH="$<TARGET_FILE:unjam_nccl>" UNJAM_NM_PATH="${CMAKE_NM}"
           UNJAM_SOURCE_PATH="${PROJECT_SOURCE_DIR}")
+unjam_keep_lines(unjam_nccl_tests)

@@ -334,5 +334,36 @@ TEST_P(NcclStreams, OneThreadCapturesAGraphForEachRank) {
   });
 }
 
+TEST_P(NcclCalls, AnErrorNamesTheCommunicatorAndTheProgramsLine) {
+  if (UNJAM_READS_LINES == 0) GTEST_SKIP();
+  // The last error is one for the process.
+  run_ranks({2, Launch::kProcesses}, [](Rank& rank) {
+    Comm parent = make_comm(rank, {.name = "parent"});
+    Comm child = nullptr;
+    const Config config{.name = "child"};
+    NCCL_MUST(ncclCommSplit(parent, 0, 0, &child, &config));
+    const Buffer x = rank.buffer(8);
+    void* const data = x.data();
+    const Size count = 1 + rank.index();
+    Stream stream = rank.stream().handle();
+    const auto expect_error = [&](Answer queued, Comm comm, const char* group, int line) {
+      EXPECT_EQ(outcome(queued, comm, rank.stream()), Answer::kInvalidUsage);
+      EXPECT_THAT(ncclGetLastError(comm), testing::HasSubstr(group));
+      const std::string site = "calls_test.cpp:" + std::to_string(line);
+      EXPECT_TRUE(eventually([&] {
+        return bool(is_refusal(state_of(comm), Answer::kInvalidUsage, site));
+      })) << ncclGetLastError(comm);
+    };
+
+    const Answer queued = ncclAllReduce(data, data, count, Type::kInt32, Op::kSum, child, stream);
+    expect_error(queued, child, R"(group "child")", __LINE__ - 1);
+    NCCL_MUST(ncclGroupStart());
+    NCCL_MUST(ncclAllReduce(data, data, count, Type::kInt32, Op::kSum, parent, stream));
+    expect_error(ncclGroupEnd(), parent, R"(group "parent")", __LINE__ - 1);
+    destroy_together(rank, child);
+    destroy_together(rank, parent);
+  });
+}
+
 }  // namespace
 }  // namespace unjam::nccl::tests
