@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "errors.hpp"
+#include "frames.hpp"
 
 namespace unjam::pytorch {
 namespace {
@@ -17,6 +18,12 @@ constexpr int kShrinkAbort = 1;  // torch.distributed.SHRINK_ABORT, which C++ ha
 bool must_be_told(const Status& status) {
   if (status.code() == Code::kAborted) return status.message().find("rescued") != std::string::npos;
   return status.code() == Code::kMismatch || status.code() == Code::kTimeout;
+}
+
+// On a thread without Python frames, such as autograd's, it names nothing.
+CallSite python_site() {
+  const PythonLine caller = calling_line();
+  return CallSite(caller.file, caller.line);
 }
 
 }  // namespace
@@ -153,6 +160,7 @@ Backend::WorkPointer Backend::endCoalescing() {
 }
 
 Backend::WorkPointer Backend::submit(const Manner& manner, c10::function_ref<void(Request&)> fill) {
+  const CallSite site = python_site();
   if (!coalescing_) {
     Request request(groups());
     request.set_timeout(timeout_or_default(manner.timeout));
@@ -215,6 +223,7 @@ std::vector<std::weak_ptr<Ending>> Backend::copying() const {
 // deliver their results, and the work on the current stream.
 Backend::WorkPointer Backend::barrier(const c10d::BarrierOptions& options) {
   RECORD_USER_SCOPE("unjam:barrier");
+  const CallSite site = python_site();
   TORCH_CHECK(!coalescing_, "unjam: a barrier cannot be coalesced");
   Request request(groups());
   count_call(*request.groups());

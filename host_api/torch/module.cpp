@@ -6,6 +6,7 @@
 
 #include "backend.hpp"
 #include "errors.hpp"
+#include "frames.hpp"
 
 namespace unjam::pytorch {
 namespace {
@@ -79,6 +80,7 @@ void bind_backend(const py::module_& module) {
 void bind(py::module_& module) {
   bind_backend(module);
   module.def("new_id", [] { return unwrap(UniqueId::generate()).to_string(); });
+  module.def("skip_frames_in", skip_frames_in);
   module.def("join", join);
   module.def("counters", total_counters, WithoutGil());
   module.def("close_all", &Job::close_all, WithoutGil());

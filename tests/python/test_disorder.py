@@ -76,6 +76,7 @@ def test_device_syncs_between_the_starts(rank):
     every_async_scenario(rank, torch.cuda.synchronize)
     log = (rank.folder / f"log-{rank.index}").read_text()
     assert log.count(f"rank {rank.index} is rescued") == 1
+    assert f" at {__file__}:" in log
 
 
 @on_cuda_ranks

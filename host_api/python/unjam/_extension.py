@@ -4,6 +4,7 @@ PyTorch's C++ interface changes with every release, and code built for another r
 So the package carries sources, and keeps a build for each PyTorch that it meets.
 """
 
+import contextlib
 import ctypes
 import fcntl
 import functools
@@ -43,6 +44,7 @@ def load() -> ModuleType:
         raise RuntimeError(
             f"unjam: cannot load {path}: {error}. Delete it to have it compiled again."
         ) from error
+    module.skip_frames_in([os.fsencode(prefix) for prefix in _library_files()])
     return module
 
 
@@ -69,6 +71,11 @@ def _torch_folder() -> Path:
     import torch
 
     return Path(torch.__file__).parent
+
+
+def _library_files() -> list[str]:
+    """How the files begin whose frames are no call site. Coalesced calls come through contextlib."""
+    return [f"{_torch_folder()}/", f"{_PACKAGE}/", contextlib.contextmanager.__code__.co_filename]
 
 
 def _spell(version: tuple[int, ...]) -> str:

@@ -1,0 +1,88 @@
+#include "frames.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "frame_layout.hpp"
+#include "line_table.hpp"
+
+namespace unjam::pytorch {
+namespace {
+
+// Never destroyed: other threads may make calls while the process exits.
+std::vector<std::string>& skipped_prefixes() {
+  static auto* prefixes = new std::vector<std::string>;
+  return *prefixes;
+}
+
+#ifdef UNJAM_KNOWS_FRAMES
+
+void append_utf8(Py_UCS4 point, std::string& text) {
+  // Python keeps a file name's stray bytes as these surrogates.
+  if (point < 0x80 || (point >= 0xdc80 && point <= 0xdcff)) {
+    return text.push_back(static_cast<char>(point));
+  }
+  const int more = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+  text.push_back(static_cast<char>(0xff80 >> more | point >> 6 * more));
+  for (int i = more - 1; i >= 0; --i) {
+    text.push_back(static_cast<char>(0x80 | (point >> 6 * i & 0x3f)));
+  }
+}
+
+std::string_view file_of(const PyCodeObject& code) {
+  PyObject* const name = code.co_filename;
+  const Py_ssize_t length = PyUnicode_GET_LENGTH(name);
+  if (PyUnicode_IS_ASCII(name)) {
+    return {static_cast<const char*>(PyUnicode_DATA(name)), static_cast<std::size_t>(length)};
+  }
+  thread_local std::string text;
+  text.clear();
+  for (Py_ssize_t i = 0; i < length; ++i) append_utf8(PyUnicode_READ_CHAR(name, i), text);
+  return text;
+}
+
+// Decoding a long function's table would take microseconds. Another code object may come to lie
+// where a freed one was, so the address only picks the slot, and the bytes decide.
+std::uint32_t line_at(const PyCodeObject& code, std::ptrdiff_t position) {
+  struct Known {
+    std::string table;  // As far as it was read.
+    std::ptrdiff_t position = -1;
+    int lines_down = 0;
+  };
+  thread_local std::array<Known, 127> slots;
+  const std::string_view table(PyBytes_AS_STRING(code.co_linetable),
+                               PyBytes_GET_SIZE(code.co_linetable));
+  Known& known = slots[(reinterpret_cast<std::uintptr_t>(&code) + position) % slots.size()];
+  if (known.position != position || !table.starts_with(known.table)) {
+    const TableEntry entry = find_entry(table, position);
+    known.table = table.substr(0, entry.bytes_read);
+    known.position = position;
+    known.lines_down = entry.lines_down;
+  }
+  return std::max(code.co_firstlineno + known.lines_down, 1);
+}
+
+#endif
+
+}  // namespace
+
+void skip_frames_in(std::vector<std::string> prefixes) { skipped_prefixes() = std::move(prefixes); }
+
+PythonLine calling_line() {
+#ifdef UNJAM_KNOWS_FRAMES
+  // At its end the interpreter frees the states of daemon threads.
+  const PyThreadState* thread = Py_IsInitialized() != 0 ? PyGILState_GetThisThreadState() : nullptr;
+  if (thread == nullptr) return {};
+  for (auto* frame = top_frame(*thread); frame != nullptr; frame = caller_of(frame)) {
+    const PyCodeObject* code = code_of(frame);
+    if (code == nullptr || !has_begun(frame)) continue;
+    const std::string_view file = file_of(*code);
+    const auto skips = [&](const std::string& prefix) { return file.starts_with(prefix); };
+    if (std::ranges::any_of(skipped_prefixes(), skips)) continue;
+    return {file, line_at(*code, position_in(frame))};
+  }
+#endif
+  return {};
+}
+
+}  // namespace unjam::pytorch
