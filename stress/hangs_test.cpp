@@ -119,8 +119,7 @@ TEST_P(Hangs, ACircleOfBlockingSendsIsOneAtAnySizePastTheBuffer) {
           rank, {Trial(rank, ring, {Collective::kSend, count, {}, {}, rank.next()}),
                  Trial(rank, ring, {Collective::kReceive, count, {}, {}, rank.previous()})});
       EXPECT_FAILURE(status, Code::kTimeout, {"deadlock", "send #0", "rank 2 waits for rank 0"});
-      // On a busy machine the first verdict can come before the line tables are read.
-      if (UNJAM_READS_LINES == 0 || count == kLargeCount) continue;
+      if (UNJAM_READS_LINES == 0) continue;
       EXPECT_THAT(status.message(),
                   HasSubstr(fmt::format("rank 2 at {}:{}", __FILE__, kLineOfRun)));
     }
@@ -248,16 +247,15 @@ TEST_P(Hangs, ATimeoutNamesTheLineOfCodeThatWasInlinedAndLoadedLate) {
   });
 }
 
-TEST_P(Hangs, AnErrorWithManyLongSitesDropsTheirFolders) {
-  if (on_cuda()) GTEST_SKIP() << "the wording is the same, and so many ranks are slow to start";
-  run_job({.ranks = 16}, [](Rank& rank) {
+TEST_P(Hangs, AnErrorWithLongSitesDropsTheirFolders) {
+  run_job({.ranks = 5}, [](Rank& rank) {
     const Group group = rank.make_group();
-    const CallSite site(std::string(190, 'x') + "/a.cpp", 1 + rank.index());
+    const CallSite site(std::string(190, '\1') + "/a.cpp", 1 + rank.index());  // Long once escaped.
     std::optional<Work> work;
     if (rank.index() > 1) work = MUST(group.start(barrier()));
     rank.meet();
     if (rank.index() == 1) work = MUST(group.start(barrier().with_timeout(50ms)));
-    if (work) EXPECT_FAILURE(work->wait(), Code::kTimeout, {"by rank 15 at a.cpp:16)"});
+    if (work) EXPECT_FAILURE(work->wait(), Code::kTimeout, {"by rank 4 at a.cpp:5)"});
     rank.meet();
   });
 }

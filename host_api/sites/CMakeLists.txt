@@ -20,6 +20,7 @@ endif()
 
 if(UNJAM_HAS_BACKTRACE)
   target_link_libraries(unjam PRIVATE ${UNJAM_BACKTRACE_LIBRARY})
+  target_link_options(unjam PRIVATE LINKER:--wrap=dl_iterate_phdr)
   target_compile_definitions(unjam PRIVATE UNJAM_BACKTRACE_HEADER="${UNJAM_BACKTRACE_HEADER}")
 else()
   message(NOTICE "There is no libbacktrace that links into a shared library, so reports will give "

@@ -30,13 +30,23 @@ std::string offset_in(const link_map* object, std::uintptr_t code) {
                      code - object->l_addr);
 }
 
-// `symbol` may be null. The loader knows only those that are exported.
-Location without_line(std::uintptr_t code, const char* symbol) {
+// Either may be null.
+struct Loaded {
+  const link_map* object;
+  const char* symbol;
+};
+
+// The loader knows only the symbols that are exported.
+Loaded loaded_at(std::uintptr_t code) {
   Dl_info found{};
   void* object = nullptr;
   dladdr1(pointer_to(code), &found, &object, RTLD_DL_LINKMAP);
-  const std::string offset = offset_in(static_cast<const link_map*>(object), code);
-  if (symbol == nullptr) symbol = found.dli_sname;
+  return {static_cast<const link_map*>(object), found.dli_sname};
+}
+
+Location without_line(std::uintptr_t code, Loaded loaded) {
+  const std::string offset = offset_in(loaded.object, code);
+  const char* symbol = loaded.symbol;
   if (symbol == nullptr) return {offset};
   const bool is_mangled = std::string_view(symbol).starts_with("_Z");
   const std::unique_ptr<char, void (*)(void*)> plain(
@@ -47,8 +57,7 @@ Location without_line(std::uintptr_t code, const char* symbol) {
 
 #ifdef UNJAM_BACKTRACE_HEADER
 
-// libbacktrace frees nothing.
-constexpr u32 kMostReadings = 4;
+thread_local dl_phdr_info* object_to_read = nullptr;
 
 void ignore_error(void* /*data*/, const char* /*message*/, int /*number*/) {}
 
@@ -62,7 +71,7 @@ Location line_of(backtrace_state* state, std::uintptr_t code) {
     return is_under("include/unjam/") || is_under("include/c++/") ? 0 : 1;
   };
   Location location;
-  if (state != nullptr) backtrace_pcinfo(state, code, take, ignore_error, &location);
+  backtrace_pcinfo(state, code, take, ignore_error, &location);
   return location;
 }
 
@@ -70,7 +79,7 @@ const char* symbol_of(backtrace_state* state, std::uintptr_t code) {
   const auto take = [](void* data, std::uintptr_t, const char* name, std::uintptr_t,
                        std::uintptr_t) { *static_cast<const char**>(data) = name; };
   const char* symbol = nullptr;
-  if (state != nullptr) backtrace_syminfo(state, code, take, ignore_error, &symbol);
+  backtrace_syminfo(state, code, take, ignore_error, &symbol);
   return symbol;
 }
 
@@ -89,29 +98,41 @@ std::string object_and_offset(std::uintptr_t code) {
 
 #ifdef UNJAM_BACKTRACE_HEADER
 
-Location LineTables::find(std::uintptr_t code) {
-  if (symbol_of(state_, code) == nullptr) read_again_if_stale();
-  const Location location = line_of(state_, code);
-  return location.line != 0 ? location : without_line(code, symbol_of(state_, code));
+using VisitObject = int (*)(dl_phdr_info*, std::size_t, void*);
+
+// The linker sends this library's calls of dl_iterate_phdr to the second.
+int visit_all_objects(VisitObject visit, void* data) __asm__("__real_dl_iterate_phdr");
+int visit_objects(VisitObject visit, void* data) __asm__("__wrap_dl_iterate_phdr");
+
+// libbacktrace would read every loaded object, and all the while keep other threads from loading
+// one. Under PyTorch that is hundreds of megabytes of symbols.
+int visit_objects(VisitObject visit, void* data) {
+  if (object_to_read == nullptr) return visit_all_objects(visit, data);
+  return visit(object_to_read, sizeof *object_to_read, data);
 }
 
-// A state knows only the objects that were loaded at its first use.
-void LineTables::read_again_if_stale() {
-  u64 loaded = 0;
-  const auto count = [](dl_phdr_info* object, std::size_t, void* data) {
-    *static_cast<u64*>(data) = object->dlpi_adds;
-    return 1;
-  };
-  dl_iterate_phdr(count, &loaded);
-  if (loaded == objects_loaded_ || readings_ == kMostReadings) return;
-  objects_loaded_ = loaded;
-  ++readings_;
-  state_ = backtrace_create_state(nullptr, 0, ignore_error, nullptr);
+Location LineTables::find(std::uintptr_t code) {
+  const Loaded loaded = loaded_at(code);
+  if (loaded.object == nullptr) return without_line(code, loaded);
+  const auto entry = states_.try_emplace({loaded.object->l_addr, loaded.object->l_name}).first;
+  backtrace_state*& state = entry->second;
+  if (state == nullptr) state = backtrace_create_state(nullptr, 0, ignore_error, nullptr);
+  if (state == nullptr) return without_line(code, loaded);
+
+  dl_phdr_info object{};
+  object.dlpi_addr = entry->first.first;
+  object.dlpi_name = entry->first.second.c_str();
+  object_to_read = &object;
+  const char* symbol = symbol_of(state, code);  // The first question does the reading.
+  object_to_read = nullptr;
+  Location location = line_of(state, code);
+  if (location.line != 0) return location;
+  return without_line(code, {loaded.object, symbol != nullptr ? symbol : loaded.symbol});
 }
 
 #else
 
-Location LineTables::find(std::uintptr_t code) { return without_line(code, nullptr); }
+Location LineTables::find(std::uintptr_t code) { return without_line(code, loaded_at(code)); }
 
 #endif
 

@@ -74,7 +74,7 @@ def _torch_folder() -> Path:
 
 
 def _library_files() -> list[str]:
-    """How the files begin whose frames are no call site. Coalesced calls come through contextlib."""
+    """Prefixes of the files that hold no call sites. Coalesced calls come through contextlib."""
     return [f"{_torch_folder()}/", f"{_PACKAGE}/", contextlib.contextmanager.__code__.co_filename]
 
 
