@@ -131,7 +131,7 @@ std::string spell(const Scene& scene, const Wait& wait, Detail detail) {
   for (const Absence& absence : wait.missing) {
     causes.push_back(fmt::format("rank {}, which {}", absence.rank, spell(scene, absence, detail)));
   }
-  const std::string text =
+  std::string text =
       fmt::format("in {}, {} wait{} for {}", spell(scene, wait.call), spell(wait.waiting),
                   without_first(wait.waiting) == 0 ? "s" : "", fmt::join(causes, ", and for "));
   std::vector<std::string> callers;
