@@ -36,7 +36,6 @@ struct HostLane {
   LaneBoard* board = nullptr;
 
   Place next{};
-  bool in_graphs = false;  // Once it has been captured, the desk numbers its untagged calls.
   Hazards hazards;
   u64 last_job_id = 0;
   u64 calls = 0;  // Outside graphs.
@@ -55,6 +54,8 @@ struct HostLane {
   std::unordered_map<u64, std::unique_ptr<Chain>> tag_chains;
 
   static u64 bucket_of(u64 tag) { return mix(0, tag) >> 56; }
+  // Once it has been captured, the desk numbers its untagged calls.
+  bool in_graphs() const { return captured_calls != 0; }
   bool takes_data() const { return peer < 0 || shape.self == 1; }
   u64 inbox_bytes() const { return takes_data() ? shape.inbox_bytes() : shape.control_bytes(); }
 };

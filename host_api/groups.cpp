@@ -43,7 +43,7 @@ void Groups::leave(GroupState& group) {
     CallCounts counts{};
     for (u32 i = 0; i < lanes.size(); ++i) {
       const HostLane& lane = group.lanes[lanes[i]];
-      counts[i] = lane.in_graphs ? ~u64{0} : lane.calls;  // A graph may be replayed yet.
+      counts[i] = lane.in_graphs() ? ~u64{0} : lane.calls;  // A graph may be replayed yet.
     }
     const std::string bytes(reinterpret_cast<const char*>(&counts), sizeof counts);
     rank_.mesh.send(group.ranks[member], {Topic::kLastCalls, Code::kOk, group.key, 0, 0, bytes});

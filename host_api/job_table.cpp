@@ -15,11 +15,10 @@ JobTable::JobTable(Rank& rank, Groups& groups, Launcher& launcher)
       [this](const Disputed& call) { return describe_own_part(*this, rank_.rank, call); });
 }
 
-bool JobTable::has_room_for(u64 jobs) const { return in_use_ + jobs <= slots_for(rank_.settings); }
-
-JobRecord* JobTable::reserve(bool for_user) {
+JobRecord* JobTable::reserve(bool for_user, u64 more) {
   const auto full = [&] {
-    return !has_room_for(1) || (for_user && user_jobs_ == rank_.settings.max_pending);
+    return in_use_ + more >= slots_for(rank_.settings) ||
+           (for_user && user_jobs_ == rank_.settings.max_pending);
   };
   if (full()) reap();
   if (full()) return nullptr;
@@ -212,9 +211,10 @@ void JobTable::note_reported() {
 void JobTable::time_out(JobRecord& record, std::string_view cause) {
   record.deadline = Clock::time_point::max();
   const GroupState& group = *record.groups.front();
-  std::string what = fmt::format("{} on {}", describe_call(record.first_call, record.first_tag),
-                                 describe_group(group.ranks, group.name));
-  what += describe_site(record.first_site);
+  std::string what =
+      fmt::format("{} on {}", describe_call(record.first.operation, record.first.tag),
+                  describe_group(group.ranks, group.name));
+  what += describe_site(record.first.site);
   if (record.calls > 1) what = fmt::format("batch of {} calls, from {} on,", record.calls, what);
   fail_groups(record, {Code::kTimeout,
                        fmt::format("rank {}'s {} timed out after {:g} s{}{}", rank_.rank, what,

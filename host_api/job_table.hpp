@@ -72,24 +72,25 @@ struct JobRecord {
   Clock::time_point since;
   Clock::time_point deadline = Clock::time_point::max();
   Nanoseconds timeout{};
-  Operation first_call{};
-  std::optional<u64> first_tag;
-  Site first_site;
+  struct {
+    Operation operation;
+    std::optional<u64> tag;
+    Site site;
+  } first{};  // Of its calls.
 };
 
 class JobTable {
  public:
   JobTable(Rank& rank, Groups& groups, Launcher& launcher);
 
-  // Returns a record with its id and slot set, or null if there is no room.
-  JobRecord* reserve(bool for_user);
+  // Returns a record with its id and slot set, or null unless there is room for it and `more`.
+  JobRecord* reserve(bool for_user, u64 more = 0);
   // Puts a filled-in record in force.
   void commit(JobRecord& record);
   // Ends a job that the daemon will never see.
   void cancel(const JobRef& job, const Status& status);
   JobRecord* find(const JobRef& job);
 
-  bool has_room_for(u64 jobs) const;
   // Before the commit of a job that gets a holder. Without a stream, its place in line is unknown.
   void note_held(JobRecord& record, std::optional<Stream> stream);
   // Puts a holder in line, and returns which.

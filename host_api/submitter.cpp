@@ -27,7 +27,7 @@ struct Submitter::Handover {
   bool reached_device = false;
   bool held = false;
   std::optional<Stream> shared_stream = {};  // `stream`, unless each thread has its own.
-  Instance holder = {};
+  std::optional<Instance> holder = {};
   u32 holder_line = 0;
 
   u64 call_bytes() const { return requests.size() > 1 ? requests.size() * sizeof(CallSpec) : 0; }
@@ -127,11 +127,8 @@ void Submitter::enter(Handover& handover) {
   const std::lock_guard lock(rank_.mutex);
   refusal_.check();
   for (const Request& request : handover.requests) request.group->status.check();
-  const u64 slots = handover.held ? 2 : 1;
-  if (!jobs_.has_room_for(slots)) jobs_.reap();
-  JobRecord* record = jobs_.has_room_for(slots)
-                          ? jobs_.reserve(!handover.requests.front().group->internal)
-                          : nullptr;
+  JobRecord* record =
+      jobs_.reserve(!handover.requests.front().group->internal, handover.held ? 1 : 0);
   if (record == nullptr) {
     fail(Code::kQueueFull,
          "rank {}'s queue is full: {} calls or batches are pending, which is UNJAM_MAX_PENDING",
@@ -172,7 +169,6 @@ void Submitter::enter(Handover& handover) {
   }
 
   fill_record(handover, *record);
-  record->first_call = calls[0].operation;
   if (handover.held) jobs_.note_held(*record, handover.shared_stream);
   jobs_.commit(*record);
   if (handover.held) enter_holder(handover);
@@ -203,8 +199,7 @@ void Submitter::fill_record(Handover& handover, JobRecord& record) {
     record.sleepers.push_back(this_thread_id());
   }
   record.timeout = handover.timeout;
-  record.first_tag = first.tag;
-  record.first_site = first.site;
+  record.first = {first.operation, first.tag, first.site};
   if (handover.capture == 0) record.deadline = deadline_in(handover.timeout, record.since);
   if (!handover.outcome) return;
   handover.outcome->job = record.job;
@@ -233,7 +228,6 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
     record.groups.push_back(request.group);
   }
 
-  lane.in_graphs |= handover.capture != 0;
   if (handover.capture == 0) {
     const Operation& operation = request.operation;
     record.started.push_back({request.group, &lane, request.tag.value_or(lane.calls),
@@ -263,7 +257,7 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
       call.previous_job_id = previous.job_id;
       call.previous_job_slot = previous.job_slot;
     }
-  } else if (lane.in_graphs) {
+  } else if (lane.in_graphs()) {
     call.numbering = Numbering::kArrival;
     call.place = lane.next;
     handover.chained.push_back(&lane.chain);
@@ -303,10 +297,10 @@ void Submitter::launch(Handover& handover) {
   Instance& instance = handover.instance;
   try {
     if (instance.job.posted) post(handover);
-    if (handover.held) {
+    if (handover.holder) {
       handover.outcome->order.store(next_order(), std::memory_order_relaxed);
       stream_launches_.fetch_add(1, std::memory_order_relaxed);
-      rank_.device->launch_holder(handover.holder, handover.holder_line, *handover.stream);
+      rank_.device->launch_holder(*handover.holder, handover.holder_line, *handover.stream);
     }
     if (handover.async) return;
     instance.rank = rank_.daemon.view();
@@ -319,8 +313,8 @@ void Submitter::launch(Handover& handover) {
     for (const Request& request : handover.requests) {
       groups_.fail(*request.group, error.status(), Tell::kPeers);
     }
-    if (handover.held) {
-      jobs_.cancel(handover.holder.job, error.status());
+    if (handover.holder) {
+      jobs_.cancel(handover.holder->job, error.status());
       jobs_.distrust_holders();
     }
     if (!handover.reached_device) jobs_.cancel(instance.job, error.status());

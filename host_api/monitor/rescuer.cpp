@@ -66,9 +66,9 @@ void Rescuer::rescue() {
   log("rank {} is rescued: ranks started calls in different orders, so a device sync may now "
       "return before its {} on {}{} has finished. Wait for a call before you use its result. Later "
       "rescues are not logged",
-      rank_.rank, describe_call(oldest->first_call, oldest->first_tag),
+      rank_.rank, describe_call(oldest->first.operation, oldest->first.tag),
       describe_group(oldest->groups.front()->ranks, oldest->groups.front()->name),
-      describe_site_for_log(oldest->first_site));
+      describe_site_for_log(oldest->first.site));
 }
 
 void Rescuer::note_drop(Outcome& outcome) {

@@ -8,7 +8,7 @@ namespace unjam::core {
 namespace {
 
 bool may_be(const StartedCall& call, const Disputed& disputed) {
-  if (call.lane->key != disputed.lane || call.lane->in_graphs) return false;
+  if (call.lane->key != disputed.lane || call.lane->in_graphs()) return false;
   if (!call.lane->shape.tagged) return low_half(call.number) == disputed.ordinal;
   // The desk numbers tagged calls, so the host knows them only by their looks.
   const Signature* own = disputed.own;
