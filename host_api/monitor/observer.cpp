@@ -5,6 +5,7 @@
 
 #include "host_api/monitor/threads.hpp"
 #include "host_api/sites/locator.hpp"
+#include "host_api/wording.hpp"
 
 namespace unjam::core {
 namespace {
@@ -36,8 +37,8 @@ void add_group(const GroupState& group, Snapshot& snapshot) {
 u64 needs_of(const StartedCall& call, u64 others) {
   const GroupState& group = *call.group;
   const LaneShape& shape = call.lane->shape;
-  if (shape.tagged || call.collective == Collective::kBarrier) return others;
-  if (call.count == 0) return 0;  // So has an uneven all-to-all.
+  if (shape.tagged || !has_count(call.collective)) return others;
+  if (call.count == 0) return 0;
   const bool at_root = call.root == group.self;
   switch (call.collective) {
     case Collective::kSend:

@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "base/log.hpp"
+#include "base/simulation.hpp"
 #include "base/thread.hpp"
 #include "host_api/sites/line_tables.hpp"
 #include "host_api/wording.hpp"
@@ -114,7 +115,9 @@ constexpr std::string_view kBeforeSite = " at ";
 
 Location location_of(Site site, bool logs) {
   if (!site) return {};
-  return site.given() != nullptr ? *site.given() : Locator::get().locate(site.code(), logs);
+  if (site.given() != nullptr) return *site.given();
+  // A real thread's timing would make a simulated run differ from its replay.
+  return simulation == nullptr ? Locator::get().locate(site.code(), logs) : Location{};
 }
 
 std::string as_suffix(const Location& location) {
