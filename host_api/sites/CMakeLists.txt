@@ -1,5 +1,5 @@
-target_sources(unjam PRIVATE line_tables.cpp locator.cpp own_part.cpp site.cpp)
-target_link_libraries(unjam PRIVATE ${CMAKE_DL_LIBS})
+target_sources(unjam_runtime PRIVATE line_tables.cpp locator.cpp own_part.cpp site.cpp)
+target_link_libraries(unjam_runtime PRIVATE ${CMAKE_DL_LIBS})
 # The thread that reads line tables may outlive a dlclose.
 target_link_options(unjam PRIVATE LINKER:-z,nodelete)
 
@@ -19,9 +19,9 @@ if(UNJAM_BACKTRACE_LIBRARY AND UNJAM_BACKTRACE_HEADER)
 endif()
 
 if(UNJAM_HAS_BACKTRACE)
-  target_link_libraries(unjam PRIVATE ${UNJAM_BACKTRACE_LIBRARY})
-  target_link_options(unjam PRIVATE LINKER:--wrap=dl_iterate_phdr)
-  target_compile_definitions(unjam PRIVATE UNJAM_BACKTRACE_HEADER="${UNJAM_BACKTRACE_HEADER}")
+  target_link_libraries(unjam_runtime PRIVATE ${UNJAM_BACKTRACE_LIBRARY})
+  target_link_options(unjam_runtime INTERFACE LINKER:--wrap=dl_iterate_phdr)
+  target_compile_definitions(unjam_runtime PRIVATE UNJAM_BACKTRACE_HEADER="${UNJAM_BACKTRACE_HEADER}")
 else()
   message(NOTICE "There is no libbacktrace that links into a shared library, so reports will give "
                  "compiled calls by object and offset, not by file and line.")
