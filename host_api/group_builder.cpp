@@ -20,7 +20,7 @@ class GroupBuilder {
     group_.private_memory = rank_.heaps.allocate(Where::kDevice, lane_at_.back());
     attach_lanes();
     // Peers may write to an inbox as soon as they know where it is.
-    clear(group_.shared_memory.get(), inbox_at_.back());
+    clear(group_.shared_memory, inbox_at_.back());
     find_members();
 
     const Arena::Block image = rank_.pinned.allocate(lane_at_.back());
@@ -118,13 +118,16 @@ class GroupBuilder {
     }
   }
 
-  void clear(std::byte* memory, u64 bytes) {
+  // Memory that is still zero is left alone: most lanes are never used, and then take no pages.
+  void clear(const Arena::Block& block, u64 bytes) {
+    if (rank_.device->memory().segments_start_zeroed()) bytes = Arena::reused_bytes(block);
+    if (bytes == 0) return;
     constexpr u64 kPiece = 256 * kKiB;
     const Arena::Block zeros = rank_.pinned.allocate(kPiece);
     std::memset(zeros.get(), 0, kPiece);
     std::vector<Copy> copies;
     for (u64 at = 0; at < bytes; at += kPiece) {
-      copies.push_back({memory + at, zeros.get(), least(kPiece, bytes - at)});
+      copies.push_back({block.get() + at, zeros.get(), least(kPiece, bytes - at)});
     }
     write(copies);
   }

@@ -26,7 +26,10 @@ Arena::Block Arena::try_allocate(u64 bytes) {
       node.mapped() -= bytes;
       free_.insert(std::move(node));
     }
-    return {block, {this, bytes}};
+    const auto start = reinterpret_cast<std::uintptr_t>(block);
+    const u64 reused_bytes = least(most(highest_end_, start) - start, bytes);
+    highest_end_ = most(highest_end_, start + bytes);
+    return {block, {this, bytes, reused_bytes}};
   }
   return {};
 }

@@ -17,6 +17,7 @@ class Arena {
   struct GiveBack {
     Arena* arena;
     u64 bytes;
+    u64 reused_bytes;
     void operator()(std::byte* block) const { arena->add({block, bytes}); }
   };
   using Block = std::unique_ptr<std::byte, GiveBack>;
@@ -28,6 +29,9 @@ class Arena {
 
   Block allocate(u64 bytes);
 
+  // Past so many bytes, no earlier block has overlapped this one.
+  static u64 reused_bytes(const Block& block) { return block.get_deleter().reused_bytes; }
+
  private:
   Block try_allocate(u64 bytes);
   void add(std::span<std::byte> range);
@@ -36,6 +40,7 @@ class Arena {
   std::mutex growing_;
   std::mutex mutex_;
   std::map<std::byte*, u64> free_;
+  std::uintptr_t highest_end_ = 0;  // Of all blocks so far.
 };
 
 }  // namespace unjam::core

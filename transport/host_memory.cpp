@@ -65,6 +65,7 @@ class HostMemory final : public Memory {
     if (!space) spaces[heap_id] = space = std::make_shared<MemfdSpace>();
     return space;
   }
+  bool segments_start_zeroed() const override { return true; }
 
   DeviceId id() const override { return {}; }
   bool reaches(const DeviceId& /*other*/) const override { return true; }

@@ -38,6 +38,7 @@ class Memory {
   virtual std::shared_ptr<void> allocate_pinned(u64 bytes) = 0;
   // `heap_id` names the heap across the job.
   virtual std::shared_ptr<AddressSpace> reserve(Where where, u64 heap_id) = 0;
+  virtual bool segments_start_zeroed() const { return false; }
 
   virtual DeviceId id() const = 0;
   // Whether this device can read and write the other's memory.

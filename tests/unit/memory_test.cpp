@@ -72,6 +72,16 @@ TEST_F(Arenas, TheOldestMemoryIsReusedFirst) {
   EXPECT_EQ(grown, 2 * kSegment);
 }
 
+TEST_F(Arenas, ABlockKnowsHowMuchOfItWasInUseBefore) {
+  EXPECT_EQ(Arena::reused_bytes(arena.allocate(2 * kHeapGrain)), 0U);
+  const Arena::Block within = arena.allocate(kHeapGrain);
+  const Arena::Block across = arena.allocate(3 * kHeapGrain);
+  const Arena::Block beyond = arena.allocate(kSegment);
+  EXPECT_EQ(Arena::reused_bytes(within), kHeapGrain);
+  EXPECT_EQ(Arena::reused_bytes(across), kHeapGrain);
+  EXPECT_EQ(Arena::reused_bytes(beyond), 0U);
+}
+
 TEST_F(Arenas, AHoleThatIsTooSmallIsPassedOver) {
   Arena::Block hole = arena.allocate(kHeapGrain);
   const Arena::Block wall = arena.allocate(kHeapGrain);
