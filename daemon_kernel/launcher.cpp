@@ -107,7 +107,9 @@ void Launcher::serve() {
     }
     lock.lock();
     napping_ = nap();
-    woken_.wait_for(lock, napping_, [&] { return poked_ || stopping_; });
+    // Patience outlasts a nap only under a sanitizer, where waking so often would starve workers.
+    const Nanoseconds time = most(napping_, Nanoseconds(rank_.timing.patience_ns));
+    woken_.wait_for(lock, time, [&] { return poked_ || stopping_; });
     napping_ = {};
   }
 }
