@@ -20,3 +20,10 @@ target_link_libraries(
   PUBLIC unjam::unjam GTest::gtest fmt::fmt
   PRIVATE unjam_options CUDA::cudart_static)
 unjam_compile_as_one(unjam_test_support)
+
+# Pure functions that work out expected values, which no other thread sees. ThreadSanitizer would
+# make them many times slower than the calls under test.
+if(UNJAM_SANITIZE MATCHES thread)
+  set_source_files_properties(reference.cpp shape.cpp PROPERTIES COMPILE_OPTIONS
+                                                                 -fno-sanitize=thread)
+endif()

@@ -39,6 +39,11 @@ class Buffer {
     return values;
   }
 
+  /// Whether it equals the start of `expected`.
+  [[nodiscard]] bool holds(const Bytes& expected) const {
+    return stream_->equals(data(), expected.data(), bytes_);
+  }
+
  private:
   std::shared_ptr<std::byte> memory_;
   std::size_t bytes_;

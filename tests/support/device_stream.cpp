@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "tests/support/gpu.hpp"
 #include "tests/support/steps.hpp"
@@ -30,6 +31,11 @@ class CudaStream final : public DeviceStream {
   }
   void transfer(void* to, const void* from, std::size_t bytes) override {
     gpu::transfer(handle(), to, from, bytes);
+  }
+  bool equals(const std::byte* on_device, const std::byte* on_host, std::size_t bytes) override {
+    std::vector<std::byte> fetched(bytes);
+    transfer(fetched.data(), on_device, bytes);
+    return std::memcmp(fetched.data(), on_host, bytes) == 0;
   }
 
  private:
@@ -73,6 +79,10 @@ class ThreadStream final : public DeviceStream {
   void transfer(void* to, const void* from, std::size_t bytes) override {
     drain();
     if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+  bool equals(const std::byte* on_device, const std::byte* on_host, std::size_t bytes) override {
+    drain();
+    return std::memcmp(on_device, on_host, bytes) == 0;
   }
 
  private:

@@ -36,6 +36,8 @@ class DeviceStream {
 
   /// Waits for the queued work, then copies between the host and the device.
   virtual void transfer(void* to, const void* from, std::size_t bytes) = 0;
+  /// Waits for the queued work, then compares the device's bytes with the host's.
+  virtual bool equals(const std::byte* on_device, const std::byte* on_host, std::size_t bytes) = 0;
 
   void sync(Where where = Where()) {
     Activity::note_step("stream sync", where);

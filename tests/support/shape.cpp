@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cmath>
+#include <vector>
 
 namespace unjam::test {
 namespace {
@@ -52,6 +53,25 @@ Scale scale_of(const Shape& shape, int rank) {
   if (rank == 2 && is_signed_integer(shape.type)) return std::int64_t{-3};
   if (rank == 3 && size_of(shape.type) == 8) return (std::int64_t{1} << 60) + 1;  // Not a double.
   return std::int64_t{rank + 2};
+}
+
+void write_inputs(const Shape& shape, int rank, std::size_t first, std::size_t count,
+                  std::byte* to) {
+  const std::size_t element_bytes = size_of(shape.type);
+  for (std::size_t i = 0; i < count; ++i) {
+    store(shape.type, input_element(shape, rank, first + i), to + i * element_bytes);
+  }
+}
+
+void write_reduced(const Shape& shape, int ranks, std::size_t first, std::byte* to) {
+  std::vector<Scale> scales(ranks);
+  for (int rank = 0; rank < ranks; ++rank) scales[rank] = scale_of(shape, rank);
+  std::vector<Bits> values(ranks);
+  const std::size_t element_bytes = size_of(shape.type);
+  for (std::size_t i = 0; i < shape.count; ++i) {
+    for (int rank = 0; rank < ranks; ++rank) values[rank] = input_element(shape, rank, first + i);
+    store(shape.type, reduce_element(shape.type, shape.op, values, scales), to + i * element_bytes);
+  }
 }
 
 }  // namespace unjam::test

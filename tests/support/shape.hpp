@@ -39,6 +39,12 @@ std::string describe(const Shape& shape);
 Bits input_element(const Shape& shape, int rank, std::size_t index);
 Scale scale_of(const Shape& shape, int rank);
 
+/// Writes `count` elements of the input of `rank`, from element `first` on.
+void write_inputs(const Shape& shape, int rank, std::size_t first, std::size_t count,
+                  std::byte* to);
+/// Writes Shape::count elements of the reduction of all inputs, from element `first` on.
+void write_reduced(const Shape& shape, int ranks, std::size_t first, std::byte* to);
+
 /// A well-mixed function of `value`.
 constexpr std::uint64_t scramble(std::uint64_t value) {
   value = (value + 1) * 0x9e37'79b9'7f4a'7c15;

@@ -4,7 +4,6 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 #include <optional>
 #include <random>
@@ -57,25 +56,6 @@ Source source_of(const Shape& shape, int rank, int output_part) {
     case Collective::kScatter: return {shape.peer, rank};
     case Collective::kAllToAll: return {output_part, rank};
     default: return {shape.peer, 0};
-  }
-}
-
-void write_inputs(const Shape& shape, int rank, std::size_t first, std::size_t count,
-                  std::byte* to) {
-  const std::size_t element_bytes = size_of(shape.type);
-  for (std::size_t i = 0; i < count; ++i) {
-    store(shape.type, input_element(shape, rank, first + i), to + i * element_bytes);
-  }
-}
-
-void write_reduced(const Shape& shape, int ranks, std::size_t first, std::byte* to) {
-  std::vector<Scale> scales(ranks);
-  for (int rank = 0; rank < ranks; ++rank) scales[rank] = scale_of(shape, rank);
-  std::vector<Bits> values(ranks);
-  const std::size_t element_bytes = size_of(shape.type);
-  for (std::size_t i = 0; i < shape.count; ++i) {
-    for (int rank = 0; rank < ranks; ++rank) values[rank] = input_element(shape, rank, first + i);
-    store(shape.type, reduce_element(shape.type, shape.op, values, scales), to + i * element_bytes);
   }
 }
 
@@ -159,11 +139,15 @@ void Trial::verify_untouched(Where where) const { compare(before_, where); }
 
 void Trial::compare(const Bytes& expected, Where where) const {
   Activity::note_step("reading the result", where);
-  const Bytes actual = memory_.read();
-  if (std::memcmp(actual.data(), expected.data(), actual.size()) == 0) return;
+  if (memory_.holds(expected)) return;
 
+  const Bytes actual = memory_.read();
   const std::size_t first =
       std::mismatch(actual.begin(), actual.end(), expected.begin()).first - actual.begin();
+  if (first == actual.size()) {
+    ADD_FAILURE_AT(where.file, where.line) << describe(shape_) << ": the result came late";
+    return;
+  }
   const std::size_t wrong = std::inner_product(actual.begin(), actual.end(), expected.begin(),
                                                std::size_t{0}, std::plus(), std::not_equal_to());
   const auto holds = [first](Range range) { return first - range.offset < range.bytes; };
