@@ -40,6 +40,14 @@ endif()
 
 if(UNJAM_SANITIZE)
   set(flags -fsanitize=${UNJAM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    # The sources ask by GCC's macros.
+    string(REGEX MATCHALL "address|thread" sanitizers ${UNJAM_SANITIZE})
+    list(TRANSFORM sanitizers TOUPPER)
+    list(TRANSFORM sanitizers REPLACE ".+" "-D__SANITIZE_\\0__")
+    # Programs call the drop-in through NCCL's own types, which this check of Clang's would refuse.
+    list(APPEND flags ${sanitizers} -fno-sanitize=function)
+  endif()
   target_compile_options(unjam_options INTERFACE "$<$<COMPILE_LANGUAGE:C,CXX>:${flags}>")
   # Not among those flags, so that a target can still ask for less.
   add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-O1>)
