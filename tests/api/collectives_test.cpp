@@ -12,8 +12,7 @@ namespace {
 SUITE_ON_CPU_AND_CUDA(Collectives);
 SUITE_ON_CPU(ManyRanks);
 
-const std::vector<int> kGroupSizes =
-    kSanitized ? std::vector{1, 2, 5} : std::vector{1, 2, 3, 4, 5, 8};
+constexpr std::array kGroupSizes = {1, 2, 3, 4, 5, 8};
 constexpr std::size_t kSmallLimit = 64 * kKiB;
 
 bool has_one_part_a_rank(Collective collective) {
