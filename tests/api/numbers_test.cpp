@@ -94,7 +94,7 @@ TEST_P(Numbers, EveryTypeAndReductionInTheOtherReducingCollectives) {
 
 TEST_P(Numbers, EveryTypeAndReductionInALargeCall) {
   run_job({.ranks = 2}, [](Rank& rank) {
-    for (int number = 0; number < kTypeCount * kOpCount; number += kSanitized ? 7 : 1) {
+    for (int number = 0; number < kTypeCount * kOpCount; ++number) {
       const auto type = static_cast<DataType>(number / kOpCount);
       const auto op = static_cast<ReduceOp>(number % kOpCount);
       if (!is_allowed(type, op)) continue;
