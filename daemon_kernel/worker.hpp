@@ -21,6 +21,7 @@ struct WorkerNotes {
   bool last_unfinished;
   bool relieved;
   bool found_nothing;
+  bool preempted;  // By the ticket in hand.
 };
 
 // The team's shared memory.
@@ -49,7 +50,7 @@ class Worker {
 
   UNJAM_PORTABLE void run() {
     if (team_.leads()) {
-      notes_ = {team_.now_ns(), 0, {}, false, false, !direct_};
+      notes_ = {team_.now_ns(), 0, {}, false, false, !direct_, false};
       presence_.begin(notes_.relief_ns);
     }
     if (!direct_) join_in();
@@ -65,10 +66,10 @@ class Worker {
         claimed = look_around();
       }
       if (claimed) take_up();
-      if (!runner_.holds() || !run_ticket()) pause();
+      if (!runner_.holds() || !run_ticket()) rest();
     }
-    if (runner_.holds()) set_aside(Outcome::kMoving);
-    if (team_.leads()) presence_.end();
+    if (runner_.holds()) set_aside(StintEnd::kMoving);
+    if (team_.leads()) presence_.end(team_.now_ns(), block_);
   }
 
  private:
@@ -77,8 +78,8 @@ class Worker {
   static constexpr u32 kStepsBetweenLooks = 8;
   static constexpr u32 kDirectStepsBetweenLooks = 64;
 
-  UNJAM_PORTABLE void pause() {
-    if (team_.leads()) team_.pause(presence_.quiet_ns(team_.now_ns()));
+  UNJAM_PORTABLE void rest() {
+    if (team_.leads()) team_.rest(presence_.quiet_ns(team_.now_ns()));
   }
 
   UNJAM_PORTABLE bool should_leave() {
@@ -114,7 +115,7 @@ class Worker {
       if (found.claimed) notes_.relieved = space_.queue.search.relief;
       if (found.more) presence_.ask_for_help(team_.now_ns());
     }
-    if (found.claimed && runner_.holds()) set_aside(Outcome::kMoving);
+    if (found.claimed && runner_.holds()) set_aside(StintEnd::kMoving);
     return found.claimed;
   }
 
@@ -144,7 +145,8 @@ class Worker {
         runner_.describe(claim.task->call, claim.task->job, claim.ticket, claim.at_front);
       }
       const bool another = claim.lane != notes_.last.lane || claim.ticket != notes_.last.ticket;
-      if (notes_.last_unfinished && another) rank_.count(Counter::kPreemptions);
+      notes_.preempted = notes_.last_unfinished && another;
+      if (notes_.preempted) rank_.count(Counter::kPreemptions);
       notes_.last = claim;
       notes_.last_unfinished = false;
       notes_.taken_up_ns = team_.now_ns();
@@ -156,37 +158,59 @@ class Worker {
   // Returns whether it got anywhere.
   UNJAM_PORTABLE bool run_ticket() {
     const bool every_step = rank_.policy == Policy::kEveryStep;
-    const auto [outcome, steps] = runner_.run(every_step ? 1
-                                              : direct_  ? kDirectStepsBetweenLooks
-                                                         : kStepsBetweenLooks);
-    const bool moved = steps != 0 || outcome != Outcome::kStalled;
+    const auto [end, steps] = runner_.run(every_step ? 1
+                                          : direct_  ? kDirectStepsBetweenLooks
+                                                     : kStepsBetweenLooks);
+    const bool moved = steps != 0 || end != StintEnd::kStalled;
     if (moved && team_.leads()) presence_.note_progress(team_.now_ns(), steps);
-    if (outcome == Outcome::kMoving && !every_step) return true;
-    if (outcome == Outcome::kMoving || outcome == Outcome::kStalled) {
-      set_aside(outcome);
+    if (end == StintEnd::kMoving && !every_step) return true;
+    if (end == StintEnd::kMoving || end == StintEnd::kStalled) {
+      set_aside(end);
     } else {
-      finish(outcome);
+      finish(end);
     }
     return moved;
   }
 
-  UNJAM_PORTABLE void set_aside(Outcome outcome) {
+  UNJAM_PORTABLE void let_go(StintEnd end) {
+    // First, since the task may vanish with the strand's release.
+    if (rank_.trace != nullptr && team_.leads()) {
+      const Claim& claim = notes_.last;
+      const CallSpec& call = claim.task != nullptr ? claim.task->call : instance_.call;
+      const Operation& operation = call.operation;
+      rank_.record({notes_.taken_up_ns,
+                    team_.now_ns(),
+                    operation.count,
+                    call.shape.tagged ? call.tag : call.place.ordinal,
+                    claim.lane->key,
+                    TraceEvent::kStint,
+                    static_cast<u8>(block_),
+                    static_cast<u8>(end),
+                    notes_.preempted,
+                    operation.collective,
+                    operation.type,
+                    {}});
+    }
+    runner_.let_go(end);
+  }
+
+  UNJAM_PORTABLE void set_aside(StintEnd end) {
     if (team_.leads()) {
       if (runner_.has_moved()) rank_.count(Counter::kContextSaves);
       notes_.last_unfinished = true;
     }
-    runner_.let_go(outcome);
+    let_go(end);
     if (direct_) join_in();
   }
 
-  UNJAM_PORTABLE void finish(Outcome outcome) {
-    runner_.let_go(outcome);
+  UNJAM_PORTABLE void finish(StintEnd end) {
+    let_go(end);
     if (!team_.leads()) return;
-    if (outcome == Outcome::kMismatch) rank_.signal(rank_.board->alarm);
+    if (end == StintEnd::kMismatch) rank_.signal(rank_.board->alarm);
     if (direct_) {
-      presence_.note_own_ticket(outcome != Outcome::kDone);
+      presence_.note_own_ticket(end != StintEnd::kDone);
     } else {
-      Jobs(rank_).add(runner_.job(), 1, outcome != Outcome::kDone);
+      Jobs(rank_).add(runner_.job(), 1, end != StintEnd::kDone);
     }
   }
 
