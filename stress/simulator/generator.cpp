@@ -51,7 +51,7 @@ class Generator {
     hardware.waiting = waiting_;
     const bool shares = !is_racy() && hardware.waiting == Waiting::kOnStream;
     hardware.queues = shares ? random_.one_of({1, 2, 8}) : 32;
-    hardware.blocks = random_.between(1, 4);
+    hardware.blocks = random_.one_of({1, 2, 4, 16});
     // One for each stream that can be blocked, and a few to fight over.
     const auto holders = program_.settings.holds_syncs ? std::ssize(program_.calls) : 0;
     hardware.sms = threads_ * streams_ + static_cast<int>(holders) + random_.between(1, 3);
