@@ -54,10 +54,12 @@ Result<Work> Batch::start(Stream stream) const { return start_all(state_.get(), 
 Status Batch::run(Stream stream) const {
   if (size() == 0) return {};
   const core::NvtxRange range("run", state_->requests);
-  return core::guarded([&] {
-    state_->runtime()->rank.origin.check();
-    return state_->runtime()->submitter.run(state_->requests, stream);
-  });
+  return core::guarded(
+      [&] {
+        state_->runtime()->rank.origin.check();
+        return state_->runtime()->submitter.run(state_->requests, stream);
+      },
+      core::kPatienceOfAWait);
 }
 
 }  // namespace unjam

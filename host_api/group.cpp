@@ -42,11 +42,13 @@ Result<Work> Group::start(const Call& call, Stream stream) const {
 Status Group::run(const Call& call, Stream stream) const {
   const core::NvtxRange range("run", call.collective, 1);
   const core::Site site = core::site_of_caller(__builtin_return_address(0));
-  return core::guarded([&] {
-    core::Runtime& runtime = *handle_->runtime;
-    const core::Request request = core::make_request(runtime.rank, handle_->state, call, site);
-    return runtime.submitter.run({&request, 1}, stream);
-  });
+  return core::guarded(
+      [&] {
+        core::Runtime& runtime = *handle_->runtime;
+        const core::Request request = core::make_request(runtime.rank, handle_->state, call, site);
+        return runtime.submitter.run({&request, 1}, stream);
+      },
+      core::kPatienceOfAWait);
 }
 
 Result<std::optional<Group>> Group::split(int color, int key) const {

@@ -4,6 +4,8 @@
 #include <cstring>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
+#include "host_api/monitor/story.hpp"
 #include "host_api/wording.hpp"
 
 namespace unjam::core {
@@ -113,6 +115,13 @@ void Groups::fail(GroupState& group, const Status& status, Tell tell) {
   rank_.daemon.announce_failure();
   rank_.exchange.cancel(group.key, status);
   if (tell == Tell::kPeers) tell_of_failure(group);
+  if (status.code() == Code::kMismatch && group.self == 0) report_mismatch(group);
+}
+
+// Several members may find it, but all hear of it, so the first speaks for them.
+void Groups::report_mismatch(const GroupState& group) const {
+  log("in job {}, {}", rank_.job, group.status.message());
+  log_raw(mismatch_as_json(group.status.message(), group.ranks, group.name, rank_.job, rank_.rank));
 }
 
 void Groups::tell_of_failure(const GroupState& group) {
@@ -145,11 +154,12 @@ void Groups::find_mismatch(GroupState& group) {
         describe_mismatch(mismatch, rank_.rank, peer, describe_group(group.ranks, group.name));
     if (!mismatch.known) return fail(group, {Code::kMismatch, text}, Tell::kPeers);
     const u32 ordinal = mismatch.mine.ordinal;
-    text += describe_call_({lane.key, ordinal, &mismatch.mine});
+    const bool is_uneven = mismatch.mine.collective == Collective::kAllToAllUneven;
+    text += describe_call_({lane.key, ordinal, is_uneven, &mismatch.mine});
     fail(group, {Code::kMismatch, text}, Tell::kNobody);
     for (const int rank : group.ranks) {
-      rank_.mesh.send(rank,
-                      {Topic::kMismatch, Code::kMismatch, group.key, lane.key, ordinal, text});
+      rank_.mesh.send(rank, {Topic::kMismatch, Code::kMismatch, group.key, lane.key,
+                             pack(is_uneven ? 1 : 0, ordinal), text});
     }
   }
 }
@@ -200,7 +210,8 @@ void Groups::deliver(int peer, const Message& message) {
   if (message.topic == Topic::kLastCalls) return note_leaving(*found->second, peer, message.text);
   std::string text = message.text;
   if (message.topic == Topic::kMismatch && found->second->status.ok()) {
-    text += describe_call_({message.offset, low_half(message.bytes), nullptr});
+    text += describe_call_(
+        {message.offset, low_half(message.bytes), high_half(message.bytes) != 0, nullptr});
   }
   fail(*found->second, {message.code, text}, Tell::kNobody);
 }

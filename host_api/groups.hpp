@@ -16,6 +16,7 @@ enum class Tell : bool { kNobody, kPeers };
 struct Disputed {
   u64 lane;  // Its key.
   u32 ordinal;
+  bool is_uneven;
   const Signature* own;  // Null if a peer found it.
 };
 
@@ -65,6 +66,7 @@ class Groups {
     u32 epoch;
   };
 
+  void report_mismatch(const GroupState& group) const;
   void tell_of_failure(const GroupState& group);
   void note_leaving(GroupState& group, int peer, const std::string& counts);
   void find_mismatch(GroupState& group);

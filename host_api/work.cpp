@@ -48,12 +48,14 @@ bool Work::test() const {
 Status Work::wait() const {
   if (!state_->runtime) return {};
   const core::NvtxRange range = range_for("wait", *state_->outcome);
-  return core::guarded([&] {
-    state_->runtime->rank.origin.check();
-    refuse_captured(*state_->outcome);
-    core::Rescuer::note_wait(*state_->outcome);
-    return state_->runtime->submitter.wait(*state_->outcome);
-  });
+  return core::guarded(
+      [&] {
+        state_->runtime->rank.origin.check();
+        refuse_captured(*state_->outcome);
+        core::Rescuer::note_wait(*state_->outcome);
+        return state_->runtime->submitter.wait(*state_->outcome);
+      },
+      core::kPatienceOfAWait);
 }
 
 bool Work::wait_for(std::chrono::nanoseconds limit) const {

@@ -19,7 +19,7 @@ enum class Topic : u32 {
   kMapped,     // The sender has mapped the receiver's heap `key` up to `offset`.
   kShare,      // The sender's part of exchange `key`: `text`, or an error.
   kFailure,    // Group `key` has ended with `code` and `text`.
-  kMismatch,   // The same, over call number `bytes` of the lane whose key is `offset`.
+  kMismatch,   // The same, over a call on lane `offset`; `bytes` is: it is uneven | its number.
   kLastCalls,  // The sender will make no more calls on group `key`; `text` holds how many it made.
   kLetGo,      // The sender will never again touch the memory of group `key`.
   kGoodbye,    // The sender is closing; `code` is kOk if its daemon has stopped for good.

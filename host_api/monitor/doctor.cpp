@@ -113,7 +113,9 @@ void Doctor::carry_out(const Message& verdict) {
 
 // Ranks pass the threshold at about the same time, so each gives way to a lower one that is close.
 bool Doctor::should_report(const Scene& scene, const Waits& waits) const {
-  const Nanoseconds threshold = rank_.settings.stall_report;
+  // The dead do not come late, and their groups are about to fail.
+  const Nanoseconds threshold =
+      waits.miss_the_dead() ? kSuspiciousAge : rank_.settings.stall_report;
   const u64 waiting = waits.waiting();
   if (last_tick_ < caught_up_at_) return false;
   if (!contains(waiting, rank_.rank) || unreported_age(scene[rank_.rank]) < threshold) return false;
@@ -128,7 +130,8 @@ void Doctor::report_stall(const Scene& scene, const Waits& waits) {
   log("rank {} of job {} has waited for {:.1f} s{}:\n  {}", rank_.rank, rank_.job,
       to_seconds(unreported_age(scene[rank_.rank])),
       waits.has_circle ? ", in a suspected cycle" : "", waits_as_text(scene, waits, ";\n  "));
-  log_raw(report_as_json(scene, waits, "stall", rank_.job, rank_.rank));
+  log_raw(report_as_json(scene, waits, waits.miss_the_dead() ? "lost" : "stall", rank_.job,
+                         rank_.rank));
   jobs_.note_reported();
   for (int peer = 0; peer < rank_.size; ++peer) rank_.mesh.send(peer, {Topic::kReported});
 }

@@ -93,6 +93,7 @@ struct Snapshot {
   std::vector<Site> sites;
   std::vector<Sleeper> sleepers;
   std::vector<u64> awake;  // The program's other threads, and the sleepers.
+  bool is_dead = false;    // Not sent: whoever asked knows why no answer came.
 
   bool is_silent() const { return host.process == 0; }
 

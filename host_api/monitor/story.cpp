@@ -122,6 +122,7 @@ std::string spell(const Scene& scene, const Absence& absence, Detail detail) {
     case Absence::kNotReached:
       return "has started it, but its GPU has not finished the earlier work on that stream";
     case Absence::kNoProgress: return "has started it, but its device makes no progress";
+    case Absence::kDead: return "has exited or been killed";
     default: return "does not answer, and may be stopped";
   }
 }
@@ -173,7 +174,8 @@ Json json_of(const Scene& scene, CallAt at) {
 }
 
 Json json_of(const Scene& scene, const Waits& waits) {
-  constexpr std::array kReasons{"not_started", "queued", "not_reached", "no_progress", "silent"};
+  constexpr std::array kReasons{"not_started", "queued", "not_reached",
+                                "no_progress", "silent", "dead"};
   Json list = Json::array();
   for (const Wait& wait : waits.list) {
     Json missing = Json::array();
@@ -229,6 +231,15 @@ std::string report_as_json(const Scene& scene, const Waits& waits, std::string_v
   Json json{{"unjam", kind}, {"job", job}, {"reporter", reporter}};
   json.update(json_of(scene, waits));
   return dump(json);
+}
+
+std::string mismatch_as_json(std::string_view error, const std::vector<int>& ranks,
+                             std::string_view group_name, std::string_view job, int reporter) {
+  return dump({{"unjam", "mismatch"},
+               {"job", job},
+               {"reporter", reporter},
+               {"group", {{"name", group_name}, {"ranks", ranks}}},
+               {"error", error}});
 }
 
 std::string status_as_text(const Scene& scene, const Waits& waits, std::string_view job) {

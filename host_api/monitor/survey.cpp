@@ -41,6 +41,9 @@ std::optional<Scene> Survey::try_close() {
   for (const std::string& answer : std::exchange(answers_, {})) {
     snapshots.push_back(Snapshot::decode(answer).value_or(Snapshot{}));
   }
+  for (u64 rest = gone_ & ~departed_; rest != 0; rest = without_first(rest)) {
+    snapshots[first_of(rest)].is_dead = true;
+  }
   // A rank that has said goodbye is not silent: it has nothing pending.
   for (u64 rest = departed_; rest != 0; rest = without_first(rest)) {
     Snapshot& snapshot = snapshots[first_of(rest)];

@@ -42,7 +42,7 @@ Wait wait_in(const Scene& before, const Scene& now, CallAt call) {
     if (!contains(now[call].members, rank)) continue;
     const Standing standing = now.standing(call, rank);
     if (now[rank].is_silent()) {
-      wait.missing.push_back({rank, Absence::kSilent});
+      wait.missing.push_back({rank, now[rank].is_dead ? Absence::kDead : Absence::kSilent});
     } else if (standing.kind == Standing::kNotStarted) {
       wait.missing.push_back({rank, Absence::kNotStarted, sleeps_in(now, rank)});
     } else if (standing.kind == Standing::kPending) {
@@ -93,6 +93,12 @@ u64 Waits::waiting() const {
   u64 ranks = 0;
   for (const Wait& wait : list) ranks |= wait.waiting;
   return ranks;
+}
+
+bool Waits::miss_the_dead() const {
+  return std::ranges::any_of(list, [](const Wait& wait) {
+    return std::ranges::count(wait.missing, Absence::kDead, &Absence::reason) != 0;
+  });
 }
 
 Waits waits_in(const Scene& before, const Scene& now) {

@@ -15,6 +15,7 @@ struct Absence {
     kNotReached,  // Its stream is busy with the program's own work, or its GPU is stuck.
     kNoProgress,  // Its daemon has the call, but does not run.
     kSilent,
+    kDead,
   };
 
   u32 rank;
@@ -34,6 +35,7 @@ struct Waits {
   bool has_circle = false;
 
   u64 waiting() const;
+  bool miss_the_dead() const;
 };
 
 // `before` is an earlier scene, or empty.

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 
 #ifdef UNJAM_BACKTRACE_HEADER
 #include UNJAM_BACKTRACE_HEADER
@@ -30,10 +31,11 @@ std::string offset_in(const link_map* object, std::uintptr_t code) {
                      code - object->l_addr);
 }
 
-// Either may be null.
+// Copies, since the object may be unloaded while its tables are read.
 struct Loaded {
-  const link_map* object;
-  const char* symbol;
+  std::string offset;
+  std::string symbol;
+  std::optional<std::pair<std::uintptr_t, std::string>> base_and_path;
 };
 
 // The loader knows only the symbols that are exported.
@@ -41,13 +43,16 @@ Loaded loaded_at(std::uintptr_t code) {
   Dl_info found{};
   void* object = nullptr;
   dladdr1(pointer_to(code), &found, &object, RTLD_DL_LINKMAP);
-  return {static_cast<const link_map*>(object), found.dli_sname};
+  const auto* map = static_cast<const link_map*>(object);
+  Loaded loaded{offset_in(map, code), found.dli_sname != nullptr ? found.dli_sname : "", {}};
+  if (map != nullptr) loaded.base_and_path = {map->l_addr, map->l_name};
+  return loaded;
 }
 
-Location without_line(std::uintptr_t code, Loaded loaded) {
-  const std::string offset = offset_in(loaded.object, code);
-  const char* symbol = loaded.symbol;
-  if (symbol == nullptr) return {offset};
+Location without_line(const Loaded& loaded) {
+  const std::string& offset = loaded.offset;
+  const char* symbol = loaded.symbol.c_str();
+  if (loaded.symbol.empty()) return {offset};
   const bool is_mangled = std::string_view(symbol).starts_with("_Z");
   const std::unique_ptr<char, void (*)(void*)> plain(
       is_mangled ? abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr) : nullptr, std::free);
@@ -112,12 +117,12 @@ int visit_objects(VisitObject visit, void* data) {
 }
 
 Location LineTables::find(std::uintptr_t code) {
-  const Loaded loaded = loaded_at(code);
-  if (loaded.object == nullptr) return without_line(code, loaded);
-  const auto entry = states_.try_emplace({loaded.object->l_addr, loaded.object->l_name}).first;
+  Loaded loaded = loaded_at(code);
+  if (!loaded.base_and_path) return without_line(loaded);
+  const auto entry = states_.try_emplace(*loaded.base_and_path).first;
   backtrace_state*& state = entry->second;
   if (state == nullptr) state = backtrace_create_state(nullptr, 0, ignore_error, nullptr);
-  if (state == nullptr) return without_line(code, loaded);
+  if (state == nullptr) return without_line(loaded);
 
   dl_phdr_info object{};
   object.dlpi_addr = entry->first.first;
@@ -127,12 +132,13 @@ Location LineTables::find(std::uintptr_t code) {
   object_to_read = nullptr;
   Location location = line_of(state, code);
   if (location.line != 0) return location;
-  return without_line(code, {loaded.object, symbol != nullptr ? symbol : loaded.symbol});
+  if (symbol != nullptr) loaded.symbol = symbol;
+  return without_line(loaded);
 }
 
 #else
 
-Location LineTables::find(std::uintptr_t code) { return without_line(code, loaded_at(code)); }
+Location LineTables::find(std::uintptr_t code) { return without_line(loaded_at(code)); }
 
 #endif
 

@@ -41,7 +41,7 @@ class Locator {
     Entry& entry = place->second;
     if (is_new) {
       entry.location = {object_and_offset(code)};
-      entry.wanted_by = std::chrono::steady_clock::now() + kLongestWait;
+      entry.wanted_since = std::chrono::steady_clock::now();
       by_offset_.emplace(entry.location.text, &entry);
       unread_.push_back(code);
     }
@@ -51,23 +51,21 @@ class Locator {
   }
 
   // Empty unless `offset` is how one of its addresses was first spelled, and more is known now.
-  Location await(std::string_view offset) {
+  Location await(std::string_view offset, std::chrono::milliseconds patience) {
     std::unique_lock lock(mutex_);
     const auto found = by_offset_.find(offset);
     if (found == by_offset_.end()) return {};
     const Entry& entry = *found->second;
-    read_.wait_until(lock, entry.wanted_by, [&] { return entry.is_read; });
+    read_.wait_until(lock, entry.wanted_since + patience, [&] { return entry.is_read; });
     return entry.is_read ? entry.location : Location{};
   }
 
  private:
   static constexpr std::size_t kMostEntries = 1 << 14;
-  // A mismatch must be told within a second.
-  static constexpr std::chrono::milliseconds kLongestWait{500};
 
   struct Entry {
     Location location;
-    std::chrono::steady_clock::time_point wanted_by;
+    std::chrono::steady_clock::time_point wanted_since;
     bool is_read = false;
     bool logs = false;
   };
@@ -131,7 +129,7 @@ Location locate(Site site) { return location_of(site, false); }
 std::string describe_site(Site site) { return as_suffix(location_of(site, false)); }
 std::string describe_site_for_log(Site site) { return as_suffix(location_of(site, true)); }
 
-Status with_lines(Status status) noexcept {
+Status with_lines(Status status, std::chrono::milliseconds patience) noexcept {
   if (status.message().find("0x") == std::string::npos) return status;
   try {
     std::string text = status.message();
@@ -139,7 +137,7 @@ Status with_lines(Status status) noexcept {
       at += kBeforeSite.size();
       const std::string word = text.substr(at, text.find_first_of(" ,;)", at) - at);
       if (word.find("0x") == std::string::npos) continue;
-      const Location location = Locator::get().await(word);
+      const Location location = Locator::get().await(word, patience);
       const std::string better = describe_location(location.text, location.line);
       // A function's name comes after the offset, and may be there already.
       if (text.compare(at, better.size(), better) != 0) text.replace(at, word.size(), better);

@@ -3,6 +3,8 @@
 // Turns sites into text. A thread of its own reads the line tables, and lives only while it has
 // addresses to look up. Until it is through with one, that is spelled as an object and an offset.
 
+#include <chrono>
+
 #include "host_api/sites/site.hpp"
 #include "unjam/status.hpp"
 
@@ -15,8 +17,13 @@ std::string describe_site(Site site);
 // The same for a line of the log. Another line follows once more is known.
 std::string describe_site_for_log(Site site);
 
-// Replaces this process's addresses in an error with their lines, for which it waits until half a
-// second after they were first wanted. For the program's threads, without Rank::mutex.
-Status with_lines(Status status) noexcept;
+// A mismatch must be told within a second.
+constexpr std::chrono::milliseconds kPatienceOfAWait{500};
+// For functions that do not block. It is enough for a program of ordinary size.
+constexpr std::chrono::milliseconds kPatienceOfAGlance{30};
+
+// Replaces this process's addresses in an error with their lines, for which it waits until
+// `patience` after they were first wanted. For the program's threads, without Rank::mutex.
+Status with_lines(Status status, std::chrono::milliseconds patience) noexcept;
 
 }  // namespace unjam::core

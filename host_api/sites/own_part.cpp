@@ -12,7 +12,7 @@ bool may_be(const StartedCall& call, const Disputed& disputed) {
   if (!call.lane->shape.tagged) return low_half(call.number) == disputed.ordinal;
   // The desk numbers tagged calls, so the host knows them only by their looks.
   const Signature* own = disputed.own;
-  if (own == nullptr) return true;
+  if (own == nullptr) return !disputed.is_uneven;  // With splits that agree, it may have finished.
   const Collective kind = is_pairwise(call.collective) ? Collective::kSend : call.collective;
   return kind == own->collective && call.type == own->type && call.root == own->root &&
          (kind == Collective::kAllToAllUneven || call.count == own->count);

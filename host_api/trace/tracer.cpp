@@ -7,8 +7,11 @@ namespace unjam::core {
 namespace {
 
 constexpr std::chrono::milliseconds kCollectingPeriod{5};
-// For another rank to finish its write, when this one is closing.
-constexpr std::chrono::milliseconds kLongestFileWait{100};
+// Each round gets so long, since a context's end waits for the last.
+constexpr std::chrono::milliseconds kLongestCollecting{30};
+constexpr std::chrono::milliseconds kLongestFileWait{20};
+// While a stopped rank holds the file, events wait in the ring, and in the end are lost.
+constexpr u64 kMostUnwrittenBytes = 16 * kMiB;
 
 }  // namespace
 
@@ -40,7 +43,7 @@ void Tracer::serve() {
       last = woken_.wait_until(lock, Clock::now() + kCollectingPeriod, [&] { return stopping_; });
       learn_labels();
     }
-    collect();
+    if (items.size() < kMostUnwrittenBytes) collect(last);
     if (!items.empty() && file_.try_append(items)) items.clear();
   }
   const auto end = Clock::now() + kLongestFileWait;
@@ -61,14 +64,16 @@ void Tracer::learn_labels() {
   }
 }
 
-void Tracer::collect() {
+void Tracer::collect(bool last) {
   TraceRing& ring = *rank_.daemon.view().trace;
   u64 lost = 0;
   TraceEvent event{};
+  const auto end = Clock::now() + kLongestCollecting;
   for (u32 left = TraceRing::kEvents; left != 0; --left, ++position_) {
     const TraceRing::Found found = ring.read(position_, event);
-    if (found == TraceRing::Found::kNothingYet) break;
-    if (found == TraceRing::Found::kOverwritten) {
+    const bool is_late = Clock::now() >= end;
+    if (found == TraceRing::Found::kNothingYet || (is_late && !last)) break;
+    if (found == TraceRing::Found::kOverwritten || is_late) {
       ++lost;
     } else if (event.kind == TraceEvent::kInstance) {
       timeline_.add_instance(event);

@@ -18,7 +18,7 @@ class Tracer {
  private:
   void serve();
   void learn_labels();
-  void collect();
+  void collect(bool last);
 
   Rank& rank_;
   const Groups& groups_;

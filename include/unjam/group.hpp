@@ -48,8 +48,7 @@ class UNJAM_API Group {
   /// Gives it a name in this rank's errors and reports. Only the first 200 bytes count.
   void set_name(std::string_view name) const;
 
-  /// The error that ended this group, or success. A new error may wait half a second for the lines
-  /// of its call sites, here as in any function that returns it.
+  /// The error that ended this group, or success.
   Status status() const;
 
   /// This rank's unfinished calls and batches on the group.

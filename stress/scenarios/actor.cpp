@@ -86,6 +86,15 @@ void Actor::wait_for_started() {
   first_failure.check();
 }
 
+int Actor::count_successes() {
+  int successes = 0;
+  for (const Waiter& waiter : std::exchange(started_, {})) {
+    begin(Step::kWaiting);
+    successes += attempt(waiter).ok() ? 1 : 0;
+  }
+  return successes;
+}
+
 void Actor::verify(std::span<const Trial> trials) {
   verify_guards(trials);
   for (const Trial& trial : trials) trial.check_output();

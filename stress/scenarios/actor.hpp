@@ -79,6 +79,8 @@ class Actor {
   void start(const Trial& trial);
   /// Waits for all async calls. If one has failed, it throws that after the others have ended.
   void wait_for_started();
+  /// The same for calls that must fail. Returns how many did not.
+  int count_successes();
 
   /// Checks every element, and the guard bytes. Throws WrongValues.
   void verify(std::span<const Trial> trials);

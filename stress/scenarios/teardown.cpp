@@ -36,7 +36,7 @@ void leave_quickly(Actor& actor) {
 void expect_calls_to_have_failed(Actor& actor) {
   if (actor.on_nccl()) return;
   actor.expect_quick("the end of the calls", 1s, [&] {
-    if (!Actor::attempt([&] { actor.wait_for_started(); }).ok()) return;
+    if (actor.count_successes() == 0) return;
     actor.complain(Outcome::kFinished, "calls that a rank never made have succeeded");
   });
 }

@@ -164,7 +164,10 @@ class Generator {
     fault.call = static_cast<int>(random_.below(program_.calls.size()));
     const Exchange& call = program_.calls[fault.call];
     fault.rank = call.members[random_.below(call.members.size())];
-    fault.kind = static_cast<Fault::Kind>(random_.between(Fault::kLate, Fault::kMismatch));
+    // Lateness most of all, since it is what false alarms come from.
+    fault.kind = random_.percent(30)
+                     ? Fault::kLate
+                     : static_cast<Fault::Kind>(random_.between(Fault::kLate, Fault::kMismatch));
     fault.at = random_.up_to(random_.one_of<Nanoseconds>({100us, 3ms}));
     if (fault.kind == Fault::kLate || fault.kind == Fault::kStop) {
       fault.time = random_.percent(50) ? kLongDelay : random_.up_to(kShortDelay);

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <set>
 
 namespace unjam::simulator {
 namespace {
@@ -91,8 +90,12 @@ class Judge {
   void check_named() {
     const bool differs = fault_.kind == Fault::kMismatch;
     require(record_.end - record_.begin <= (differs ? 1s : 2s), "the errors came late");
-    require(lines_with(kDeadlockWords).empty() && lines_with(kStallWords).empty(),
+    require(lines_with(kDeadlockWords).empty() && lines_with(R"({"unjam":"stall")").empty(),
             "a fault was taken for a hang");
+    require(lines_with(R"({"unjam":)").size() <= 1, "one fault was reported more than once");
+    require(fault_.kind != Fault::kKill || record_.end - record_.begin < 1s ||
+                lines_with(R"({"unjam":"lost")").size() == 1,
+            "ranks waited for a dead one, and that was not reported");
     require(!differs || !record_.failures.empty(), "the mismatch went unnoticed");
     for (const Record::Failure& failure : record_.failures) {
       const std::string& message = failure.status.message();
@@ -106,11 +109,20 @@ class Judge {
 
   void check_proven() {
     require(is_said_within(kDeadlockWords, 2s), "the deadlock was not proven within two seconds");
-    std::set<int> told;
-    for (const Record::Failure& failure : record_.failures) {
-      if (failure.status.message().starts_with("deadlock")) told.insert(failure.rank);
+    require(!record_.failures.empty(), "the deadlock gave no error");
+    if (!verdict_.faults.empty()) return;
+    const std::string story = lines_with(kDeadlockWords).front().text;
+    for (int rank = 0; rank < program_.ranks(); ++rank) {
+      const bool is_told = std::ranges::any_of(record_.failures, [&](const auto& failure) {
+        return failure.rank == rank && failure.status.message().starts_with("deadlock");
+      });
+      const bool waits = has(story, fmt::format("rank {} wait", rank)) ||
+                         has(story, fmt::format("rank {}, rank", rank));
+      // Calls queued behind the failed ones can free a rank before the verdict gets to it.
+      const bool got_through =
+          std::ranges::count(record_.failures, rank, &Record::Failure::rank) == 0;
+      require(is_told || got_through || !waits, "a rank that waits in the deadlock was not told");
     }
-    require(told.size() >= 2 || fault_.kind != Fault::kNone, "the deadlock's ranks were not told");
   }
 
   void check_reported() {

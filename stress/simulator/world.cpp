@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <algorithm>
+
 #include "base/fail.hpp"
 
 namespace unjam::simulator {
@@ -13,6 +15,8 @@ constexpr u64 kStackGuardBytes = 128 * core::kKiB;
 
 // Well under the monitor's rounds, so that its time limits keep their meaning.
 constexpr Nanoseconds kLongestOversleep = 16ms;
+// Not all progress is noted, and oversleeping must not slow the rest to a crawl.
+constexpr Nanoseconds kPunctualTime = 30ms;
 
 std::byte* map_stack() {
   void* const memory =
@@ -121,7 +125,8 @@ Nanoseconds World::latency(const Fiber& fiber) {
 
 void World::sleep(const void* channel, Moment end) {
   if (end == Moment::max()) return suspend(channel, end);
-  const Nanoseconds oversleep = core::least((now_ - progress_) / 8, kLongestOversleep);
+  const Nanoseconds oversleep =
+      std::clamp((now_ - progress_ - kPunctualTime) / 8, 0ns, kLongestOversleep);
   const Nanoseconds late = random_.up_to(oversleep);
   suspend(channel, core::most(end, now_) + late + latency(*current_));
 }
