@@ -6,10 +6,12 @@
 #include <c10/core/Stream.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <unjam/types.hpp>
+#include <vector>
 
 namespace unjam::pytorch {
 
@@ -37,21 +39,25 @@ class SideStreams {
   static constexpr int kBeforeBarriers = -1;
   static constexpr int kOthers = -2;
 
-  // For a future of untagged collectives. A wait that queues behind an unfinished one blocks a
-  // hardware queue, which the computation may share, so consecutive ones take different streams.
-  int key_in_turn() {
-    constexpr int kStreams = 4;
-    const std::lock_guard lock(mutex_);
-    turn_ = (turn_ + 1) % kStreams;
-    return kOthers - 1 - turn_;
-  }
-
   c10::Stream get(c10::Device device, int key) {
     const std::lock_guard lock(mutex_);
     if (const auto found = streams_.find(key); found != streams_.end()) return found->second;
     // Of high priority: programs rarely take those, so it is less likely to be one of theirs.
     const c10::impl::VirtualGuardImpl cuda(device.type());
     return streams_.emplace(key, cuda.getStreamFromGlobalPool(device, true)).first->second;
+  }
+
+  // For a future of untagged collectives. A wait that queues behind an unfinished one blocks a
+  // hardware queue, which the computation may share, so consecutive ones take different streams.
+  c10::Stream next_in_turn(c10::Device device) {
+    {
+      const std::lock_guard lock(mutex_);
+      turn_ = (turn_ + 1) % (1 + kMostSpares);
+      if (turn_ > spares_.size()) add_spare(device);
+      if (turn_ != 0 && turn_ <= spares_.size()) return spares_[turn_ - 1];
+      turn_ = 0;
+    }
+    return get(device, kBeforeBarriers);
   }
 
   // Empty if it has never been used.
@@ -62,9 +68,22 @@ class SideStreams {
   }
 
  private:
+  static constexpr std::size_t kMostSpares = 7;
+
+  // Groups that shared a stream would wait for each other. So these come from a pool of PyTorch's
+  // that little else uses, and never so many that it starts over.
+  void add_spare(c10::Device device) {
+    constexpr int kPriority = -2;
+    constexpr std::size_t kMostInAProcess = 3 * kMostSpares;
+    static std::atomic<std::size_t> asked_for = 0;  // Only counts; it orders nothing.
+    if (asked_for.fetch_add(1, std::memory_order_relaxed) >= kMostInAProcess) return;
+    spares_.push_back(c10::impl::VirtualGuardImpl(device.type()).getNewStream(device, kPriority));
+  }
+
   std::mutex mutex_;
   std::map<int, c10::Stream> streams_;
-  int turn_ = 0;
+  std::vector<c10::Stream> spares_;
+  std::size_t turn_ = 0;
 };
 
 }  // namespace unjam::pytorch

@@ -191,8 +191,8 @@ c10::Stream CudaWork::finish_aside() {
   if (side_stream_) return *side_stream_;
   const bool any_will_do =
       side_key_ == SideStreams::kBeforeBarriers && !tensors_.has_copies_to_make();
-  const c10::Stream side =
-      side_streams_->get(stream_.device(), any_will_do ? side_streams_->key_in_turn() : side_key_);
+  const c10::Stream side = any_will_do ? side_streams_->next_in_turn(stream_.device())
+                                       : side_streams_->get(stream_.device(), side_key_);
   // Without this, the wait would take an SM while the inputs are still being computed.
   follow(side, stream_);
   check(work_.stream_wait(handle_of(side)));
