@@ -4,12 +4,12 @@
 
 namespace unjam::core {
 
-Rank::Rank(std::string job_name, int own_rank, int job_size, const Settings& chosen,
+Rank::Rank(std::string job_name, int own_rank, int job_size, Settings chosen,
            std::unique_ptr<Device> own_device, std::shared_ptr<Mesh> own_mesh)
     : job(std::move(job_name)),
       rank(own_rank),
       size(job_size),
-      settings(chosen),
+      settings(std::move(chosen)),
       device(std::move(own_device)),
       daemon(*device, slots_for(settings),
              settings.max_blocks.value_or(device->traits().default_blocks), settings.policy,

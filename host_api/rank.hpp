@@ -20,7 +20,7 @@ inline u32 slots_for(const Settings& settings) {
 
 // The services that every part of a context uses.
 struct Rank {
-  Rank(std::string job_name, int own_rank, int job_size, const Settings& chosen,
+  Rank(std::string job_name, int own_rank, int job_size, Settings chosen,
        std::unique_ptr<Device> own_device, std::shared_ptr<Mesh> own_mesh);
 
   const Origin origin;

@@ -39,7 +39,7 @@ bool TraceFile::try_append(std::string_view items) {
   const int file = file_.get();
   // Where the file system has no locks, ranks rarely collide.
   if (flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return false;
-  const off_t end = most<off_t>(lseek(file, 0, SEEK_END) - std::ssize(kListEnd), 0);
+  const auto end = most<off_t>(lseek(file, 0, SEEK_END) - std::ssize(kListEnd), 0);
   const bool written =
       write_at(file, fmt::format("{}\n{}{}", end == 0 ? '[' : ',', items, kListEnd), end);
   const int error = errno;
