@@ -108,7 +108,9 @@ class Generator {
     std::vector<std::vector<int>> shares(threads_);
     for (const int index : order_for(rank)) {
       const Exchange& call = program_.calls[index];
-      shares[(call.group + call.tag.value_or(0) + rank) % threads_].push_back(index);
+      // Calls that share a thread on one rank need not on another.
+      const u64 hash = core::mix(core::mix(call.group, call.tag.value_or(~0U)), rank);
+      shares[core::high_half(hash) % threads_].push_back(index);
     }
     std::vector<Thread>& threads = program_.threads.emplace_back();
     for (int i = 0; i < threads_; ++i) threads.push_back(make_thread(shares[i], i * streams_));
