@@ -14,6 +14,7 @@ struct Load {
   u64 longest_move = 0;
   u32 hops = 1;
   u32 stride = 1;
+  bool is_crowded = false;
 };
 
 Load load_of(const PlanRequest& request, Algorithm algorithm) {
@@ -24,6 +25,7 @@ Load load_of(const PlanRequest& request, Algorithm algorithm) {
     u64 sent = 0;
     u64 received = 0;
     u64 kept = 0;
+    u64 senders = 0;
     for (u32 ticket = 0; ticket < tickets; ++ticket) {
       const Plan plan{request.collective, algorithm, members, self, 0, ticket, tickets,
                       request.bytes,      nullptr};
@@ -33,10 +35,12 @@ Load load_of(const PlanRequest& request, Algorithm algorithm) {
         sent += move.bytes * std::popcount(move.to);
         received += move.bytes * std::popcount(move.from);
         kept += move.output_at != kNowhere ? move.bytes : 0;
+        senders |= move.from;
         load.longest_move = most(load.longest_move, move.bytes);
         load.hops = most(load.hops, move.phase);
       }
     }
+    load.is_crowded |= std::popcount(senders) > 2;
     load.link = most(load.link, most(sent, received));
     load.written = most(load.written, sent + kept);
   }
@@ -67,8 +71,9 @@ PlanChoice estimate(const PlanRequest& request, Algorithm algorithm) {
   const u64 rounds = most<u64>(divide_up(load.longest_move, slices * chunk), 1);
   const auto workers = static_cast<double>(least<u64>(tickets, rates.workers));
   const double flag_factor = large ? 1 : 2;
+  const double link_rate = rates.link_bytes_per_ns * (load.is_crowded ? rates.crowded_share : 1);
   const double transfer_ns =
-      flag_factor * most(static_cast<double>(load.link) / rates.link_bytes_per_ns,
+      flag_factor * most(static_cast<double>(load.link) / link_rate,
                          static_cast<double>(load.written) / (workers * rates.worker_bytes_per_ns));
   // The transfer is spread over the steady steps, and filling the pipeline adds more of the same.
   const double step_ns =

@@ -20,11 +20,14 @@ struct Rates {
   double narrow_step_ns;
   double wide_step_ns;
   u32 workers;
+  double crowded_share = 1;  // Of the link's rate, when more than two peers send to one rank.
 };
 
 constexpr Rates kGpuPeerRates{200, 40, 1500, 3000, 16};
 constexpr Rates kGpuHostRates{20, 40, 4000, 6000, 16};
 constexpr Rates kCpuRates{10, 10, 500, 500, 1};
+// Flows that meet at a switch's port overrun its queue.
+constexpr Rates kNetworkRates{3, 40, 20'000, 15'000, 16, 0.75};
 
 struct PlanRequest {
   Collective collective;

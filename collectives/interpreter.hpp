@@ -241,8 +241,9 @@ class Interpreter {
       cursor_.wide = true;
       acquire_peer_memory();
       for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
-        space_.link.counts[p].staging =
-            space_.work.end.peers[p].heap + (space_.offer[p] - 1) * kHeapGrain;
+        const Peer& peer = space_.work.end.peers[p];
+        const u32 offer = space_.offer[peer.is_far ? shape().self : p];
+        space_.link.counts[p].staging = peer.heap + (offer - 1) * kHeapGrain;
       }
     }
     return Progress::kMoved;

@@ -21,6 +21,7 @@ class GroupBuilder {
     attach_lanes();
     // Peers may write to an inbox as soon as they know where it is.
     clear(group_.shared_memory, inbox_at_.back());
+    attach_outboxes();
     find_members();
 
     const Arena::Block image = rank_.pinned.allocate(lane_at_.back());
@@ -43,7 +44,10 @@ class GroupBuilder {
     });
     group_.where = all_reach ? Where::kDevice : Where::kHost;
     const bool on_cpu = rank_.device->traits().ordinal < 0;
-    group_.rates = on_cpu ? kCpuRates : all_reach ? kGpuPeerRates : kGpuHostRates;
+    group_.rates = (members & far_ranks_) != 0 ? kNetworkRates
+                   : on_cpu                    ? kCpuRates
+                   : all_reach                 ? kGpuPeerRates
+                                               : kGpuHostRates;
   }
 
   // Every member lays its lanes out alike, so one offset tells where all of them are.
@@ -78,6 +82,36 @@ class GroupBuilder {
     }
   }
 
+  bool is_far(u32 member) const { return contains(far_ranks_, group_.ranks[member]); }
+
+  std::vector<std::pair<u32, int>> far_members_of(const HostLane& lane) const {
+    std::vector<std::pair<u32, int>> far;
+    for (u32 member = 0; member < lane.shape.members; ++member) {
+      const int rank = group_.rank_in(lane, member);
+      if (contains(far_ranks_, rank)) far.emplace_back(member, rank);
+    }
+    return far;
+  }
+
+  void attach_outboxes() {
+    for (const HostLane& lane : group_.lanes) {
+      const u64 bytes =
+          far_members_of(lane).empty() ? 0 : round_up(lane.outbox_bytes(), kHeapGrain);
+      outbox_at_.push_back(outbox_at_.back() + bytes);
+    }
+    if (outbox_at_.back() == 0) return;
+    group_.outboxes = rank_.heaps.allocate(Where::kHost, outbox_at_.back());
+    clear(group_.outboxes, outbox_at_.back());
+    for (u32 i = 0; i < group_.lanes.size(); ++i) {
+      HostLane& lane = group_.lanes[i];
+      if (outbox_at_[i + 1] == outbox_at_[i]) continue;
+      lane.proxied = &group_.proxied.emplace_back(
+          *rank_.mesh.proxy(),
+          MirrorLayout{lane.key, lane.shape, lane.inbox, group_.outboxes.get() + outbox_at_[i],
+                       lane.takes_data(), lane.sends_data(), far_members_of(lane)});
+    }
+  }
+
   u64 key_of(const HostLane& lane) const {
     const u64 key = mix(group_.key, lane.shape.tagged ? 1 : 0);
     return lane.peer < 0 ? key : mix(mix(key, group_.rank_in(lane, 0)), group_.rank_in(lane, 1));
@@ -88,14 +122,20 @@ class GroupBuilder {
     const std::vector<u64> offsets = rank_.exchange.gather(
         group_.key, group_.ranks, own, "make " + describe_group(group_.ranks), group_.key);
     for (u32 i = 0; i < group_.size(); ++i) {
-      std::byte* heap =
+      Peer& member = members_.emplace_back();
+      if (is_far(i)) continue;
+      member.heap =
           rank_.heaps.base_of(group_.ranks[i], group_.where, offsets[i] + inbox_at_.back());
-      members_.push_back({heap + offsets[i], heap, 0, 0});
+      member.inbox = member.heap + offsets[i];
     }
   }
 
-  // Lane `index` of a member's memory.
-  Peer end_of(u32 member, u32 index) const {
+  // Lane `index` of a member's memory, as this rank's lane `own` writes to it.
+  Peer end_of(u32 member, u32 index, u32 own) const {
+    if (is_far(member)) {
+      return {group_.outboxes.get() + outbox_at_[own],
+              members_[group_.self].heap + group_.lanes[own].shape.staging_bytes(), 0, 0, true};
+    }
     Peer peer = members_[member];
     peer.inbox += inbox_at_[index];
     return peer;
@@ -109,12 +149,12 @@ class GroupBuilder {
     lane.key = high_half(host.key);
     if (host.peer < 0) {
       for (u32 member = 0; member < group_.size(); ++member)
-        lane.peers()[member] = end_of(member, index);
+        lane.peers()[member] = end_of(member, index, index);
     } else {
       const bool receives = host.takes_data();
-      lane.peers()[host.shape.self] = end_of(group_.self, index);
+      lane.peers()[host.shape.self] = end_of(group_.self, index, index);
       lane.peers()[1 - host.shape.self] =
-          end_of(host.peer, pair_lane_index(group_.self, !receives, host.shape.tagged));
+          end_of(host.peer, pair_lane_index(group_.self, !receives, host.shape.tagged), index);
     }
   }
 
@@ -151,8 +191,10 @@ class GroupBuilder {
   Rank& rank_;
   GroupState& group_;
   GroupState* uploads_;
+  const u64 far_ranks_ = rank_.mesh.far_ranks();
   std::vector<u64> inbox_at_{0};  // By lane, and the total last.
   std::vector<u64> lane_at_{0};
+  std::vector<u64> outbox_at_{0};
   std::vector<Peer> members_;  // Their memory for the whole group.
 };
 

@@ -4,6 +4,7 @@
 // says otherwise.
 
 #include <atomic>
+#include <list>
 #include <mutex>
 #include <unordered_map>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "daemon_kernel/device.hpp"
 #include "host_api/hazards.hpp"
 #include "transport/arena.hpp"
+#include "transport/net/proxy.hpp"
 #include "unjam/status.hpp"
 
 namespace unjam::core {
@@ -34,6 +36,7 @@ struct HostLane {
   Lane* device = nullptr;
   std::byte* inbox = nullptr;
   LaneBoard* board = nullptr;
+  ProxiedLane* proxied = nullptr;  // If it has members on other hosts.
 
   Place next{};
   Hazards hazards;
@@ -57,6 +60,8 @@ struct HostLane {
   // Once it has been captured, the desk numbers its untagged calls.
   bool in_graphs() const { return captured_calls != 0; }
   bool takes_data() const { return peer < 0 || shape.self == 1; }
+  bool sends_data() const { return peer < 0 || shape.self == 0; }
+  u64 outbox_bytes() const { return sends_data() ? shape.inbox_bytes() : shape.control_bytes(); }
   u64 inbox_bytes() const { return takes_data() ? shape.inbox_bytes() : shape.control_bytes(); }
 };
 
@@ -98,6 +103,8 @@ struct GroupState {
   Arena::Block shared_memory;
   Arena::Block private_memory;
   Arena::Block boards;
+  Arena::Block outboxes;
+  std::list<ProxiedLane> proxied;  // After the memory that they use, so that they go first.
 
   std::string name;
   Status status;

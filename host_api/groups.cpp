@@ -113,7 +113,7 @@ void Groups::fail(GroupState& group, const Status& status, Tell tell) {
     if (lane.board != nullptr) system_atomic(lane.board->failed).store(1, kRelaxed);
   }
   rank_.daemon.announce_failure();
-  rank_.exchange.cancel(group.key, status);
+  rank_.exchange.cancel(group.key, status, tell == Tell::kNobody);
   if (tell == Tell::kPeers) tell_of_failure(group);
   if (status.code() == Code::kMismatch && group.self == 0) report_mismatch(group);
 }
@@ -168,9 +168,11 @@ void Groups::widen(GroupState& group, HostLane& lane) {
   // Only elects the thread that does it; the mutex below orders the rest.
   if (lane.asked_for_staging.exchange(true, std::memory_order_relaxed)) return;
   Arena::Block staging;
-  if (lane.takes_data() && lane.shape.members > 1) {
+  if ((lane.takes_data() && lane.shape.members > 1) || lane.proxied != nullptr) {
     try {
-      staging = rank_.heaps.allocate(group.where, lane.shape.staging_bytes());
+      staging = rank_.heaps.allocate(
+          group.where, lane.shape.staging_bytes() * (lane.proxied != nullptr ? 2 : 1));
+      if (lane.proxied != nullptr) lane.proxied->set_staging(staging.get());
     } catch (const Error&) {
       return;
     }
@@ -190,7 +192,8 @@ void Groups::offer_staging() {
     if (lane.staging) {
       offset = rank_.heaps.offset_of(group.where, lane.staging.get());
       const u64 writers = lane.peer < 0 ? group.rank_set() : only(group.ranks[lane.peer]);
-      if (!rank_.heaps.is_mapped_by(group.where, writers, offset + lane.shape.staging_bytes())) {
+      if (!rank_.heaps.is_mapped_by(group.where, writers & ~rank_.mesh.far_ranks(),
+                                    offset + lane.shape.staging_bytes())) {
         return false;
       }
     }

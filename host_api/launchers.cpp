@@ -64,14 +64,18 @@ std::optional<int> whole(const char* name, u32 lowest, u32 highest) {
 }
 
 // Every rank of a job derives the same id, and a new one each time it joins.
-UniqueId derive_id(const Convention& convention, const std::optional<UniqueId>& given_id) {
+UniqueId derive_id(const Convention& convention, const std::optional<UniqueId>& given_id,
+                   bool spans_hosts) {
   static std::atomic<u64> joins = 0;
   std::string job = given_id ? given_id->to_string() : "";
   for (const char* name : convention.job) {
+    // Each host's agent keeps its own count.
+    if (spans_hosts && name != nullptr && std::string_view(name).ends_with("RESTART_COUNT"))
+      continue;
     if (!given_id && variable(name) != nullptr) job += fmt::format("{}={};", name, variable(name));
   }
-  // Ranks of a launcher that names no job still share it as their parent.
-  if (job.empty()) job = fmt::format("parent {}", getppid());
+  // On one host, ranks of a launcher that names no job still share it as their parent.
+  if (job.empty() && !spans_hosts) job = fmt::format("parent {}", getppid());
   const u64 earlier = joins.fetch_add(1, std::memory_order_relaxed);  // Only counts.
   if (given_id && earlier == 0) return *given_id;
 
@@ -79,28 +83,58 @@ UniqueId derive_id(const Convention& convention, const std::optional<UniqueId>& 
   for (u64& hash : hashes) {
     for (const char c : job) hash = mix(hash, static_cast<u8>(c));
   }
-  UniqueId id;
+  UniqueId id = given_id.value_or(UniqueId());  // It keeps its secret and its root.
   std::memcpy(id.bytes.data(), hashes.data(), sizeof hashes);
   return id;
+}
+
+// Of a list such as "gpu[03-06,09],spare".
+std::string first_slurm_host(std::string_view list) {
+  std::string host;
+  while (!list.empty() && list.front() != ',') {
+    if (list.front() != '[') {
+      host += list.front();
+      list.remove_prefix(1);
+      continue;
+    }
+    host += list.substr(1, list.find_first_of("-,]") - 1);
+    list.remove_prefix(least(list.find(']'), list.size() - 1) + 1);
+  }
+  return host;
+}
+
+// `spread` is the variable that shows a job on several hosts, if one does.
+Root find_root(const UniqueId& id, const NetworkSettings& network, const char* spread) {
+  if (!network.root.empty()) return parse_root(network.root, "UNJAM_ROOT", id);
+  if (Root root = root_in(id); !root.addresses.empty()) return root;
+  if (spread == nullptr)
+    return network.host_id.empty() ? Root() : parse_root("127.0.0.1", "UNJAM_HOST_ID", id);
+  if (const char* host = variable("MASTER_ADDR")) return parse_root(host, "MASTER_ADDR", id);
+  for (const char* name : {"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"}) {
+    if (const char* list = variable(name)) return parse_root(first_slurm_host(list), name, id);
+  }
+  fail(Code::kInvalidSetting,
+       "{} shows a job on several hosts, so UNJAM_ROOT must name the host of rank 0", spread);
 }
 
 }  // namespace
 
 int Launch::local_rank() const { return whole(local_rank_variable, 0, kAny).value_or(rank); }
 
-Launch read_launch(const std::optional<UniqueId>& given_id) {
+Launch read_launch(const std::optional<UniqueId>& given_id, const NetworkSettings& network) {
   for (const Convention& convention : kConventions) {
     if (variable(convention.rank) == nullptr) continue;
     const std::optional<int> size = whole(convention.size, 1, kAny);
     if (!size)
       fail(Code::kInvalidSetting, "{} is set, but {} is not", convention.rank, convention.size);
     const int rank = whole(convention.rank, 0, *size - 1).value_or(0);
-    if (whole(convention.local_size, 1, kAny).value_or(*size) != *size ||
-        whole(convention.hosts, 1, kAny).value_or(1) != 1) {
-      fail(Code::kInvalidSetting, "{} shows a job on several hosts, but Unjam runs on one",
-           convention.hosts != nullptr ? convention.hosts : convention.local_size);
-    }
-    return {derive_id(convention, given_id), rank, *size, convention.local_rank};
+    const char* spread = nullptr;
+    if (whole(convention.local_size, 1, kAny).value_or(*size) != *size)
+      spread = convention.local_size;
+    if (whole(convention.hosts, 1, kAny).value_or(1) != 1) spread = convention.hosts;
+    const bool spans_hosts = spread != nullptr || !network.root.empty();
+    const UniqueId id = derive_id(convention, given_id, spans_hosts);
+    return {id, find_root(id, network, spread), rank, *size, convention.local_rank};
   }
   fail(Code::kInvalidSetting,
        "none of RANK, OMPI_COMM_WORLD_RANK, PMI_RANK and SLURM_PROCID is set: start the program "

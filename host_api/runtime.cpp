@@ -95,7 +95,7 @@ void Runtime::agree_with_peers() {
                  settings.reproducible,
                  settings.host_links,
                  static_cast<u32>(rank.size),
-                 std::bit_cast<std::array<u64, 16>>(UniqueId::generate().value())[0]};
+                 random_key()[0]};
   const std::vector<Card> cards = rank.exchange.gather(kCardsKey, everyone, own, "join");
 
   u64 reached = 0;
@@ -110,7 +110,8 @@ void Runtime::agree_with_peers() {
     if (differs != nullptr) {
       fail(Code::kInvalidSetting, "rank {} and rank {} differ in {}", rank.rank, peer, differs);
     }
-    if (memory.reaches(card.device) && (!settings.host_links || peer == rank.rank)) {
+    if (!contains(rank.mesh.far_ranks(), peer) && memory.reaches(card.device) &&
+        (!settings.host_links || peer == rank.rank)) {
       reached |= only(peer);
     }
   }

@@ -79,7 +79,34 @@ std::optional<UniqueId> parse_id(Source& source) {
   return id.value();
 }
 
+void read_network(Source& source, NetworkSettings& network) {
+  network.host_id = source.text("UNJAM_HOST_ID").value_or("");
+  network.secret = source.text("UNJAM_JOB_SECRET").value_or("");
+  network.root = source.text("UNJAM_ROOT").value_or("");
+  const std::optional<std::string> interfaces = source.text("UNJAM_SOCKET_IFNAME");
+  const char* const of_nccl = std::getenv("NCCL_SOCKET_IFNAME");
+  if (interfaces && find_interfaces(*interfaces).empty()) {
+    refuse("UNJAM_SOCKET_IFNAME", *interfaces, "a list that matches an interface with an address");
+  }
+  network.interfaces = interfaces.value_or(of_nccl != nullptr ? of_nccl : "");
+  if (const auto text = source.text("UNJAM_LINK_TIMEOUT_S")) {
+    network.link_timeout = parse_seconds("UNJAM_LINK_TIMEOUT_S", *text);
+  }
+  bool only_one = true;
+  source.choose("UNJAM_TRANSPORT", only_one, {{"auto", true}, {"tcp", true}});
+}
+
 }  // namespace
+
+NetworkSettings read_network_settings(const Options& options) {
+  Source source(options);
+  NetworkSettings network;
+  try {
+    read_network(source, network);
+  } catch (const Error&) {  // read_settings throws it again.
+  }
+  return network;
+}
 
 u32 parse_whole(std::string_view name, std::string_view text, u32 lowest, u32 highest) {
   u32 value = 0;
@@ -128,6 +155,8 @@ Settings read_settings(const Options& options) {
     settings.stall_report = parse_seconds("UNJAM_STALL_REPORT_S", *text);
   }
   settings.trace = source.text("UNJAM_TRACE").value_or("");
+  NetworkSettings network;
+  read_network(source, network);
   parse_id(source);
   source.refuse_unknown();
 

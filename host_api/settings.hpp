@@ -6,6 +6,7 @@
 
 #include "base/clock.hpp"
 #include "scheduler/policy.hpp"
+#include "transport/net/root.hpp"
 #include "unjam/context.hpp"
 
 namespace unjam::core {
@@ -27,12 +28,15 @@ struct Settings {
 
 // From options.settings first, then the environment. Throws kInvalidSetting.
 Settings read_settings(const Options& options);
+// Those for finding other hosts. It skips any that is malformed, for the same reason as the next.
+NetworkSettings read_network_settings(const Options& options);
 // UNJAM_ID alone, since a rank needs it to tell its peers that another setting is malformed.
 std::optional<UniqueId> read_id(const Options& options);
 
 // This process's place in a job that a launcher started.
 struct Launch {
   UniqueId id;
+  Root root;
   int rank;
   int size;
   const char* local_rank_variable;
@@ -41,7 +45,7 @@ struct Launch {
   int local_rank() const;
 };
 
-Launch read_launch(const std::optional<UniqueId>& given_id);
+Launch read_launch(const std::optional<UniqueId>& given_id, const NetworkSettings& network);
 
 // The whole number that the setting `name` spells as `text`.
 u32 parse_whole(std::string_view name, std::string_view text, u32 lowest, u32 highest);

@@ -237,6 +237,8 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
   } else {
     ++lane.captured_calls;
   }
+  // A graph's call never ends for the proxy, which cannot know when it is replayed.
+  if (lane.proxied != nullptr) lane.proxied->begin_call();
   groups_.check_call_limit(*request.group, lane);
   if (request.tag) {
     call.numbering = Numbering::kTag;

@@ -1,27 +1,21 @@
-#include <sys/random.h>
-
 #include <charconv>
 
 #include "base/fail.hpp"
 #include "host_api/guarded.hpp"
+#include "host_api/settings.hpp"
 #include "unjam/context.hpp"
 
 namespace unjam {
 namespace {
 
-// The rest of an id is zero, and left out of its text.
+// Zeros at the end of the rest are left out of its text.
 constexpr std::size_t kRandomBytes = 16;
 
 }  // namespace
 
 Result<UniqueId> UniqueId::generate() {
-  return core::guarded<Result<UniqueId>>([] {
-    UniqueId id;
-    if (getrandom(id.bytes.data(), kRandomBytes, 0) != kRandomBytes) {
-      core::fail_system("get random bytes");
-    }
-    return id;
-  });
+  return core::guarded<Result<UniqueId>>(
+      [] { return core::make_id(core::read_network_settings({})); });
 }
 
 Result<UniqueId> UniqueId::parse(std::string_view text) {
@@ -35,8 +29,9 @@ Result<UniqueId> UniqueId::parse(std::string_view text) {
     id.bytes[i] = std::byte{value};
   }
   if (valid) return id;
-  return Status(Code::kInvalidArgument,
-                fmt::format("{:?} is not an id: that is {} hex digits", text, 2 * kRandomBytes));
+  return Status(
+      Code::kInvalidArgument,
+      fmt::format("{:?} is not an id: that is {} or more hex digits", text, 2 * kRandomBytes));
 }
 
 std::string UniqueId::to_string() const {

@@ -13,11 +13,9 @@
 namespace unjam::core {
 namespace {
 
-// Changes whenever ranks of different builds could no longer work together.
-constexpr u32 kProtocol = 4;
-
 // How long a rank that has failed holds its own error back, for peers that have not come.
 constexpr std::chrono::seconds kPatienceAfterFailure{1};
+constexpr std::chrono::milliseconds kLongestFarewell{200};
 
 AbstractAddress address_of(const std::string& job, int rank) {
   return AbstractAddress(fmt::format("unjam-{}-{}-{}", geteuid(), job, rank));
@@ -55,18 +53,22 @@ bool has_hung_up(const UnsharedFile& connection) {
 
 }  // namespace
 
-Bootstrap::Bootstrap(const UniqueId& id, int rank, int size)
-    : job_(name_of(id)), own_{kProtocol, rank, size} {
+Bootstrap::Bootstrap(const UniqueId& id, Root root, const NetworkSettings& network, int rank,
+                     int size)
+    : job_(name_of(id)),
+      local_name_(network.host_id.empty() ? job_ : fmt::format("{}-{:x}", job_, host_key(network))),
+      own_{kProtocol, rank, size} {
   if (size < 1 || size > static_cast<int>(kMaxRanks)) {
     fail(Code::kInvalidArgument, "the size is {}, but a job has 1 to {} ranks", size, kMaxRanks);
   }
   if (rank < 0 || rank >= size) {
     fail(Code::kInvalidArgument, "the rank is {}, but must be from 0 to {}", rank, size - 1);
   }
+  rendezvous_.emplace(id, local_name_, std::move(root), network, rank, size);
   peers_.resize(size);
   unaware_ = all_of(size) & ~only(rank);
   listener_ = open_socket();
-  const AbstractAddress address = address_of(job_, rank);
+  const AbstractAddress address = address_of(local_name_, rank);
   if (bind(listener_.get(), address.get(), address.length) != 0) {
     if (errno == EADDRINUSE) fail(Code::kInvalidArgument, "rank {} is joining twice", rank);
     fail_system("name a socket");
@@ -74,27 +76,49 @@ Bootstrap::Bootstrap(const UniqueId& id, int rank, int size)
   if (listen(listener_.get(), SOMAXCONN) != 0) fail_system("listen for peers");
 }
 
-std::vector<UnsharedFile> Bootstrap::connect(Nanoseconds timeout) {
+Contacts Bootstrap::connect(Nanoseconds timeout) {
   for (const auto deadline = deadline_in(timeout);; nap()) {
+    hear_from_afar();
     // Calls come first: if a failing peer's words are too late to be read here, it finds the call.
     for (int peer = 0; peer < own_.rank; ++peer) {
       if (!peers_[peer]) greet(peer);
     }
     admit_callers();
-    std::vector<std::string> missing;
+    u64 missing = 0;
     for (int peer = 0; peer < own_.size; ++peer) {
       if (peers_[peer]) check_peer(peer);
-      if (peer != own_.rank && !peers_[peer]) missing.push_back(fmt::format("rank {}", peer));
+      if (peer != own_.rank && !peers_[peer]) missing |= only(peer);
     }
-    if (missing.empty()) break;
-    if (Clock::now() >= deadline) {
-      fail(Code::kTimeout, "rank {} timed out after {:g} s waiting for {} to join on this host",
-           own_.rank, to_seconds(timeout), fmt::join(missing, ", "));
+    if (const u64 gone = missing & rendezvous_->ranks_that_hung_up(); gone != 0) {
+      fail(Code::kPeerLost, "rank {} left before it could join", first_of(gone));
     }
+    if ((missing & ~rendezvous_->far_ranks()) == 0) break;
+    if (Clock::now() >= deadline) time_out(timeout, missing);
   }
   listener_ = {};  // The name is free before any peer can finish, and join again under it.
   callers_.clear();
-  return std::move(peers_);
+  return {std::move(peers_), rendezvous_->far_ranks(), rendezvous_->finish()};
+}
+
+void Bootstrap::hear_from_afar() {
+  try {
+    rendezvous_->advance();
+  } catch (const Error& error) {
+    has_heard_ =
+        own_.rank != 0 && std::string_view(error.what()).starts_with("rank ");  // Rank 0 tells all.
+    throw;
+  }
+}
+
+void Bootstrap::time_out(Nanoseconds timeout, u64 missing) const {
+  std::vector<std::string> names;
+  if (own_.rank == 0 && (missing & ~rendezvous_->ranks_heard_of()) != 0)
+    missing &= ~rendezvous_->ranks_heard_of();
+  for (; missing != 0; missing = without_first(missing))
+    names.push_back(fmt::format("rank {}", first_of(missing)));
+  const std::string trouble = rendezvous_->trouble();
+  fail(Code::kTimeout, "rank {} timed out after {:g} s waiting for {} to join{}{}", own_.rank,
+       to_seconds(timeout), fmt::join(names, ", "), trouble.empty() ? "" : "; ", trouble);
 }
 
 void Bootstrap::give_up(const Status& cause) {
@@ -110,6 +134,7 @@ void Bootstrap::give_up(const Status& cause) {
   const auto deadline = deadline_in(has_waited ? Nanoseconds(0) : kPatienceAfterFailure);
   for (nap_ = std::chrono::milliseconds(1);; nap()) {
     tell_callers(words);
+    unaware_ &= ~rendezvous_->tell(words);
     for (u64 rest = unaware_; rest != 0; rest = without_first(rest)) {
       tell(static_cast<int>(first_of(rest)), words);
     }
@@ -119,12 +144,13 @@ void Bootstrap::give_up(const Status& cause) {
   shutdown(listener_.get(), SHUT_RD);
   tell_callers(words);
   listener_ = {};
+  if (const std::unique_ptr<Proxy> proxy = rendezvous_->finish()) proxy->close(kLongestFarewell);
 }
 
 // Empty if the peer is not listening.
 UnsharedFile Bootstrap::call(int peer) const {
   UnsharedFile connection = open_socket();
-  const AbstractAddress address = address_of(job_, peer);
+  const AbstractAddress address = address_of(local_name_, peer);
   if (::connect(connection.get(), address.get(), address.length) != 0) return {};
   if (!belongs_to_this_user(connection.get())) return {};
   return connection;

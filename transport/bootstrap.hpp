@@ -3,12 +3,14 @@
 // How the ranks of a host find each other, or hear that one has failed. Each listens under an
 // abstract socket name made of the job's name and its rank, calls the ranks below it, and is called
 // by those above. A rank that has failed calls all others, and gives its last words for a greeting.
+// Ranks on other hosts are found, and told, through the Rendezvous.
 
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "transport/net/rendezvous.hpp"
 #include "transport/socket_mesh.hpp"
 #include "unjam/context.hpp"
 
@@ -17,14 +19,13 @@ namespace unjam::core {
 class Bootstrap {
  public:
   // Listens from now on, so that a failing peer need not wait while this rank opens its device.
-  Bootstrap(const UniqueId& id, int rank, int size);
+  Bootstrap(const UniqueId& id, Root root, const NetworkSettings& network, int rank, int size);
 
   // The job's name on this host.
   const std::string& job() const { return job_; }
 
-  // Returns a connection to every other rank; this rank's entry is empty. Throws if a peer has
-  // failed or gone, or does not come in time.
-  std::vector<UnsharedFile> connect(Nanoseconds timeout);
+  // Throws if a peer has failed or gone, or does not come in time.
+  Contacts connect(Nanoseconds timeout);
 
   // Tells peers why this rank will not join, and gives those that have not come a moment to do so.
   // It does nothing once connect() has returned.
@@ -37,6 +38,8 @@ class Bootstrap {
     int size;
   };
 
+  void hear_from_afar();
+  [[noreturn]] void time_out(Nanoseconds timeout, u64 missing) const;
   UnsharedFile call(int peer) const;
   void greet(int peer);
   void accept_callers();
@@ -52,7 +55,9 @@ class Bootstrap {
   void nap();
 
   std::string job_;
+  std::string local_name_;  // The job's, and the host's if it has been given one.
   Hello own_;
+  std::optional<Rendezvous> rendezvous_;
   UnsharedFile listener_;
   std::vector<UnsharedFile> callers_;  // Connected, but yet to say who they are.
   std::vector<UnsharedFile> peers_;

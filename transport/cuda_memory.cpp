@@ -73,11 +73,7 @@ class CudaSpace final : public AddressSpace {
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties.requestedHandleTypes = sharing;
     properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device_};
-    if (where_ == Where::kHost) {
-      int node = 0;
-      cuda_driver().device_get_attribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device_);
-      properties.location = {CU_MEM_LOCATION_TYPE_HOST_NUMA, most(node, 0)};
-    }
+    if (where_ == Where::kHost) properties.location = host_node();
     CUmemGenericAllocationHandle raw = 0;
     check_cuda(cuda_driver().create(&raw, bytes, &properties, 0),
                fmt::format("allocate {} bytes of {} memory", bytes,
@@ -85,11 +81,20 @@ class CudaSpace final : public AddressSpace {
     return own(raw);
   }
 
+  CUmemLocation host_node() const {
+    int node = 0;
+    cuda_driver().device_get_attribute(&node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device_);
+    return {CU_MEM_LOCATION_TYPE_HOST_NUMA, most(node, 0)};
+  }
+
   void map(u64 offset, u64 bytes, CUmemGenericAllocationHandle handle) {
     check_cuda(cuda_driver().map(base_ + offset, bytes, 0, handle, 0), "map GPU memory");
-    const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, device_},
-                                 CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    const CUresult result = cuda_driver().set_access(base_ + offset, bytes, &access, 1);
+    // The proxy reads and writes what lies on the host.
+    const std::array<CUmemAccessDesc, 2> access{
+        {{{CU_MEM_LOCATION_TYPE_DEVICE, device_}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
+         {host_node(), CU_MEM_ACCESS_FLAGS_PROT_READWRITE}}};
+    const CUresult result = cuda_driver().set_access(base_ + offset, bytes, access.data(),
+                                                     where_ == Where::kHost ? 2 : 1);
     if (result != CUDA_SUCCESS) cuda_driver().unmap(base_ + offset, bytes);
     check_cuda(result, "give the GPU access to memory");
     mapped_.emplace_back(offset, bytes);

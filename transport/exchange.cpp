@@ -52,7 +52,8 @@ std::vector<std::string> Exchange::gather_bytes(u64 key, std::span<const int> me
       }
       if (part != parts.end()) {
         texts.push_back(part->second.text);
-      } else if (contains(gone_, member)) {
+      } else if (const auto gone = gone_.find(member); gone != gone_.end()) {
+        if (!gone->second.empty()) fail(Code::kPeerLost, "rank {} {}", member, gone->second);
         fail(Code::kPeerLost, "rank {} left before it could {}", member, purpose);
       } else {
         missing.push_back(fmt::format("rank {}", member));
@@ -62,7 +63,10 @@ std::vector<std::string> Exchange::gather_bytes(u64 key, std::span<const int> me
       parts_.erase(key);
       return texts;
     }
-    if (const auto found = cancelled_.find(group); found != cancelled_.end()) found->second.check();
+    if (const auto found = cancelled_.find(group); found != cancelled_.end()) {
+      const auto& [reason, spares_making] = found->second;
+      if (!spares_making || key != group) reason.check();
+    }
     if (closed_) fail(Code::kAborted, "rank {}'s context was destroyed", rank_);
     if (late) {
       fail(Code::kTimeout, "rank {} timed out after {:g} s waiting for {} to {}", rank_,
@@ -77,9 +81,9 @@ void Exchange::withdraw(u64 key, std::span<const int> members, const Error& reas
   }
 }
 
-void Exchange::cancel(u64 group, const Status& reason) {
+void Exchange::cancel(u64 group, const Status& reason, bool spares_making) {
   const std::lock_guard lock(mutex_);
-  cancelled_.emplace(group, reason);
+  cancelled_.try_emplace(group, reason, spares_making);
   changed_.notify_all();
 }
 
@@ -95,9 +99,9 @@ void Exchange::deliver(int peer, Message message) {
   changed_.notify_all();
 }
 
-void Exchange::note_gone(int peer) {
+void Exchange::note_gone(int peer, const std::string& fate) {
   const std::lock_guard lock(mutex_);
-  gone_ |= only(peer);
+  gone_[peer] = fate;
   changed_.notify_all();
 }
 

@@ -39,13 +39,14 @@ class Exchange {
   // Makes the exchange fail for members that have not finished it.
   void withdraw(u64 key, std::span<const int> members, const Error& reason);
 
-  // Makes exchanges on behalf of `group` fail, until it is forgotten.
-  void cancel(u64 group, const Status& reason);
+  // Makes exchanges on behalf of `group` fail, until it is forgotten. The one that makes the group
+  // goes on if `spares_making`: a member that ended it so soon has done its part.
+  void cancel(u64 group, const Status& reason, bool spares_making);
   void forget(u64 group);
 
   // For the thread that polls the mesh.
   void deliver(int peer, Message message);
-  void note_gone(int peer);
+  void note_gone(int peer, const std::string& fate);
 
   // Fails exchanges under way, and later ones.
   void close();
@@ -61,8 +62,8 @@ class Exchange {
   std::mutex mutex_;
   Condition changed_;
   std::map<u64, std::map<int, Message>> parts_;
-  std::map<u64, Status> cancelled_;
-  u64 gone_ = 0;
+  std::map<u64, std::pair<Status, bool>> cancelled_;
+  std::map<int, std::string> gone_;  // With their fates.
   bool closed_ = false;
 };
 

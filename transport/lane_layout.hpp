@@ -32,12 +32,16 @@ UNJAM_PORTABLE constexpr bool belongs_to(u64 word, u32 message) {
   return high_half(word) == message + 1;
 }
 
+// A flag in a rarely used word must not come round again, so now and then a narrow message fills
+// its whole slot.
+UNJAM_PORTABLE constexpr bool refreshes(u32 message) { return message % (1U << 30) < kSlots; }
+
 // What one member tells another about one strand.
 struct EdgeControl {
   std::array<std::array<u64, kHeaderWords>, kSlots> header;  // Flagged with the strand's turn.
   u64 narrow_progress;  // Turns that the writer has finished | narrow messages that it has taken.
   u64 wide_progress;    // Wide messages that the writer has sent | and taken.
-  std::array<u64, 2> padding;
+  std::array<u64, kSlots> wide_bytes;  // Of the message in each wide slot, for the proxy.
 };
 static_assert(sizeof(EdgeControl) == 160);
 
@@ -111,12 +115,17 @@ constexpr LaneShape pair_lane(bool receives, bool tagged) {
   return {2, static_cast<u8>(receives), 8, tagged, tagged ? 1024U : 4096U, 128 * kKiB};
 }
 
-// Where a member's memory lies, in the address space of the rank that holds this record.
+// Where a member's memory lies, in the address space of the rank that holds this record. For a
+// member on another host, this rank's outbox and outgoing staging stand in; see LaneMirror.
 struct Peer {
   std::byte* inbox;
   std::byte* heap;  // What its offer of wide staging is relative to.
   u32 letters_sent;
   u32 letters_taken;
+  bool is_far;
+
+  // The sender under which the edge from `self` to this member, `index`, lies in that memory.
+  UNJAM_PORTABLE u32 from(u32 self, u32 index) const { return is_far ? index : self; }
 };
 
 }  // namespace unjam::core

@@ -49,7 +49,8 @@ struct Endpoint {
 struct LinkSpace {
   alignas(16) std::array<std::byte, kNarrowScratchBytes> landed;
   alignas(16) std::array<std::byte, kNarrowScratchBytes> outgoing;
-  std::array<std::byte*, kMaxRanks> inbox;
+  std::array<EdgeControl*, kMaxRanks> control_out;
+  std::array<u8, kMaxRanks> sender;  // See Peer::from.
   std::array<EdgeCounts, kMaxRanks> counts;
   std::array<u64, kMaxRanks> narrow_progress;  // As last read; a stale value only hides room.
   std::array<u32, kMaxRanks> send_bytes;       // Of this step.
@@ -88,13 +89,16 @@ class Link {
     for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
       // Pairs with the store in publish_narrow_progress.
       const u64 progress = system_atomic(control_from(p).narrow_progress).load(kRelaxed);
-      space_.inbox[p] = end_.peers[p].inbox;
+      std::byte* const inbox = end_.peers[p].inbox;
+      const u32 from = end_.peers[p].from(shape_.self, p);
+      space_.control_out[p] = &shape_.control(inbox, end_.strand, from);
+      space_.sender[p] = static_cast<u8>(from);
       space_.counts[p] = end_.saved[p];
       space_.narrow_progress[p] = progress;
       space_.send_bytes[p] = space_.take_bytes[p] = 0;
       if (p == shape_.self) continue;
       space_.slots_in[p] = shape_.narrow_slots(end_.inbox, end_.strand, p, shape_.self);
-      space_.slots_out[p] = shape_.narrow_slots(space_.inbox[p], end_.strand, shape_.self, p);
+      space_.slots_out[p] = shape_.narrow_slots(inbox, end_.strand, from, other_end(p, from));
     }
   }
 
@@ -148,6 +152,11 @@ class Link {
       EdgeCounts& counts = space_.counts[p];
       const u32 sent = space_.send_bytes[p] != 0 ? 1 : 0;
       const u32 taken = space_.take_bytes[p] != 0 ? 1 : 0;
+      if (wide && sent != 0 && space_.sender[p] != shape_.self) {
+        // Published by the release below. Read by LaneMirror::collect_wide.
+        system_atomic(control_to(p).wide_bytes[counts.wide_sent % kSlots])
+            .store(space_.send_bytes[p], kRelaxed);
+      }
       space_.send_bytes[p] = space_.take_bytes[p] = 0;
       if (wide) {
         counts.wide_sent += sent, counts.wide_taken += taken;
@@ -218,7 +227,7 @@ class Link {
   // it.
   UNJAM_PORTABLE bool send_word(u32 peer, u32 ahead, u32 offset, u32 bytes, u64 word) {
     const u32 message = space_.counts[peer].narrow_sent + ahead;
-    if (offset >= bytes && message % kRefreshPeriod >= kSlots) return false;
+    if (offset >= bytes && !refreshes(message)) return false;
     u64* words = word_in(space_.slots_out[peer], message, offset);
     // Pair with the loads in load_pair.
     system_atomic(words[0]).store(flagged(message, low_half(word)), kRelaxed);
@@ -235,13 +244,8 @@ class Link {
     u32 message;
   };
 
-  // A flag in a rarely used word must not come round again, so messages whose number is under
-  // kSlots modulo this fill their whole slot.
-  static constexpr u32 kRefreshPeriod = 1U << 30;
-
-  UNJAM_PORTABLE EdgeControl& control_to(u32 peer) const {
-    return shape_.control(space_.inbox[peer], end_.strand, shape_.self);
-  }
+  UNJAM_PORTABLE EdgeControl& control_to(u32 peer) const { return *space_.control_out[peer]; }
+  UNJAM_PORTABLE u32 other_end(u32 peer, u32 end) const { return peer + shape_.self - end; }
 
   UNJAM_PORTABLE void publish_narrow_progress(u32 peer, u32 finished_turns) {
     // Pairs with poll_narrow_progress. It needs no release: it frees only flagged words, and the
@@ -277,8 +281,9 @@ class Link {
     if (takes && counts.wide_taken == high_half(seen)) return {&word, seen};
     space_.source[peer] =
         shape_.wide_slot(space_.counts[self].staging, end_.strand, peer, self, counts.wide_taken);
-    space_.target[peer] =
-        shape_.wide_slot(counts.staging, end_.strand, self, peer, counts.wide_sent);
+    const u32 from = space_.sender[peer];
+    space_.target[peer] = shape_.wide_slot(counts.staging, end_.strand, from, other_end(peer, from),
+                                           counts.wide_sent);
     return {};
   }
 

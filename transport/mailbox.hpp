@@ -53,7 +53,7 @@ class Mail {
     return shape_.mailbox(peers_[shape_.self].inbox, peer);
   }
   UNJAM_PORTABLE Mailbox& outgoing(u32 peer) const {
-    return shape_.mailbox(peers_[peer].inbox, shape_.self);
+    return shape_.mailbox(peers_[peer].inbox, peers_[peer].from(shape_.self, peer));
   }
 
   LaneShape shape_;

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/clock.hpp"
@@ -27,8 +28,13 @@ enum class Topic : u32 {
   kSnapshot,   // `text` is the next piece of the sender's pending calls, which take `bytes` in all.
   kDeadlock,   // The groups whose keys fill the first `bytes` of `text` have ended with the rest.
   kReported,   // The sender has printed a report that covers all calls now pending.
-  kHangUp,     // Never sent: the connection has closed.
+  kCard,       // `text` is how to reach rank `key`, of a job of size `offset`.
+  kHangUp,     // Never sent: the peer has gone, or else `text` says what became of it.
 };
+
+constexpr bool crosses_hosts(Topic topic) {
+  return topic > Topic::kMapped && topic < Topic::kHangUp;
+}
 
 // Longer text is cut off.
 constexpr std::size_t kMaxTextBytes = 4096;
@@ -42,6 +48,21 @@ struct Message {
   std::string text = {};
   std::shared_ptr<File> file = {};
 };
+
+// A message on its way: this, then the text.
+struct Envelope {
+  Topic topic;
+  Code code;
+  u64 key;
+  u64 offset;
+  u64 bytes;
+};
+
+// Without its file.
+std::string encode(const Message& message);
+std::optional<Message> decode(std::string_view datagram);
+
+class Proxy;
 
 class Mesh {
  public:
@@ -57,6 +78,10 @@ class Mesh {
   // From one thread. Delivers what has come, waiting at most `limit` or until wake().
   virtual void poll(std::chrono::milliseconds limit, const Handler& handler) = 0;
   virtual void wake() = 0;
+
+  // The ranks on other hosts, and if there are any, what carries lanes to them. Fixed by the join.
+  virtual u64 far_ranks() const { return 0; }
+  virtual Proxy* proxy() const { return nullptr; }
 
   // Sends what it still can, and hangs up. poll() must not be running.
   virtual void close() = 0;

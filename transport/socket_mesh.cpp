@@ -8,18 +8,13 @@
 #include <cstring>
 
 #include "base/fail.hpp"
+#include "transport/net/proxy.hpp"
 
 namespace unjam::core {
 namespace {
 
-// One datagram: this, then the text.
-struct Envelope {
-  Topic topic;
-  Code code;
-  u64 key;
-  u64 offset;
-  u64 bytes;
-};
+// A context must end within a second, even if a peer has stopped reading.
+constexpr std::chrono::milliseconds kLongestFlush{400};
 
 // The parts of a sendmsg or a recvmsg.
 struct Datagram {
@@ -57,27 +52,28 @@ bool try_send(int socket, Message& message) {
   return errno == EPIPE || errno == ECONNRESET || errno == ENOTCONN;
 }
 
-std::optional<Message> decode(std::string_view datagram) {
-  Envelope envelope{};
-  if (datagram.size() < sizeof envelope) return std::nullopt;
-  std::memcpy(&envelope, datagram.data(), sizeof envelope);
-  Message message{envelope.topic, envelope.code, envelope.key, envelope.offset, envelope.bytes};
-  message.text = datagram.substr(sizeof envelope);
-  return message;
-}
-
 SocketMesh::SocketMesh(int size)
     : connections_(size), wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!wake_) fail_system("create an event descriptor");
 }
 
-void SocketMesh::open(std::vector<UnsharedFile> sockets) {
+void SocketMesh::open(Contacts contacts) {
   const std::lock_guard lock(mutex_);
-  for (std::size_t i = 0; i < sockets.size(); ++i) connections_[i].socket = std::move(sockets[i]);
+  for (std::size_t i = 0; i < contacts.sockets.size(); ++i)
+    connections_[i].socket = std::move(contacts.sockets[i]);
+  if (contacts.far_ranks != 0) {
+    proxy_ = std::move(contacts.proxy);
+    proxy_->notify_with([this] { wake(); });
+    far_ranks_.store(contacts.far_ranks, std::memory_order_release);  // Pairs with far_ranks.
+  }
   wake();
 }
 
 void SocketMesh::send(int peer, Message message) {
+  if (contains(far_ranks(), peer)) {
+    if (crosses_hosts(message.topic)) proxy_->send(peer, message);
+    return;
+  }
   const std::lock_guard lock(mutex_);
   Connection& connection = connections_[peer];
   if (!connection.socket) return;
@@ -86,6 +82,7 @@ void SocketMesh::send(int peer, Message message) {
 }
 
 bool SocketMesh::is_backed_up(int peer) {
+  if (contains(far_ranks(), peer)) return proxy_->is_backed_up(peer);
   const std::lock_guard lock(mutex_);
   return !connections_[peer].unsent.empty();
 }
@@ -113,6 +110,11 @@ void SocketMesh::poll(std::chrono::milliseconds limit, const Handler& handler) {
   if (watched.back().revents != 0) eventfd_read(wake_.get(), &ignored);
   for (std::size_t peer = 0; peer < connections_.size(); ++peer) {
     if (watched[peer].revents != 0) receive(static_cast<int>(peer), handler);
+  }
+  if (far_ranks() == 0) return;
+  // Ranks of this host have met through the proxy too.
+  for (auto& [peer, message] : proxy_->take([](const Message&) { return true; })) {
+    if (contains(far_ranks(), peer)) handler(peer, std::move(message));
   }
 }
 
@@ -149,6 +151,7 @@ void SocketMesh::receive(int peer, const Handler& handler) {
 void SocketMesh::wake() { eventfd_write(wake_.get(), 1); }
 
 void SocketMesh::close() {
+  if (far_ranks() != 0) proxy_->close(kLongestFlush);
   const std::lock_guard lock(mutex_);
   for (Connection& connection : connections_) {
     flush(connection);

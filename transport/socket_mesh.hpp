@@ -1,7 +1,8 @@
 #pragma once
 
-// The mesh between the ranks of one host, over Unix sockets.
+// The mesh over Unix sockets, and through the proxy to ranks on other hosts.
 
+#include <atomic>
 #include <deque>
 #include <mutex>
 #include <optional>
@@ -14,19 +15,27 @@ namespace unjam::core {
 
 // For connections that no mesh has yet. A send returns false if the socket is full for now.
 bool try_send(int socket, Message& message);
-std::optional<Message> decode(std::string_view datagram);
+
+struct Contacts {
+  std::vector<UnsharedFile> sockets;  // By rank; empty for this one and the far ones.
+  u64 far_ranks;
+  std::shared_ptr<Proxy> proxy;
+};
 
 class SocketMesh final : public Mesh {
  public:
   explicit SocketMesh(int size);
 
-  // Takes a connection for each rank, once. Messages sent before are dropped.
-  void open(std::vector<UnsharedFile> sockets);
+  // Once. Messages sent before are dropped.
+  void open(Contacts contacts);
 
   void send(int peer, Message message) override;
   bool is_backed_up(int peer) override;
   void poll(std::chrono::milliseconds limit, const Handler& handler) override;
   void wake() override;
+  // Pairs with the release in open, which publishes the proxy.
+  u64 far_ranks() const override { return far_ranks_.load(std::memory_order_acquire); }
+  Proxy* proxy() const override { return far_ranks() != 0 ? proxy_.get() : nullptr; }
   void close() override;
 
  private:
@@ -41,6 +50,8 @@ class SocketMesh final : public Mesh {
   std::mutex mutex_;
   std::vector<Connection> connections_;
   File wake_;
+  std::atomic<u64> far_ranks_ = 0;
+  std::shared_ptr<Proxy> proxy_;  // Last, since its thread uses wake_.
 };
 
 }  // namespace unjam::core

@@ -65,27 +65,30 @@ void Monitor::handle(int peer, Message message) {
       if (message.code == Code::kOk) groups_.note_stopped(peer);
       return;
     case Topic::kHangUp:
-      gone_.emplace_back(peer, Clock::now() + kGraceAfterDeath);
+      gone_.push_back({peer, Clock::now() + kGraceAfterDeath, message.text});
       rescue_survey_.note_gone(peer);
-      doctors_survey_.note_gone(peer);
-      return rank_.exchange.note_gone(peer);
+      if (message.text.empty()) doctors_survey_.note_gone(peer);
+      return rank_.exchange.note_gone(peer, message.text);
     default: return groups_.deliver(peer, message);
   }
 }
 
 void Monitor::mourn() {
-  std::erase_if(gone_, [&](const auto& entry) {
-    const int peer = entry.first;
-    if (Clock::now() < entry.second) return false;
+  std::erase_if(gone_, [&](const Gone& gone) {
+    const int peer = gone.rank;
+    if (Clock::now() < gone.fails_at) return false;
     // After a goodbye the call counts tell which groups are stranded, except where graphs replay.
     const bool died = !contains(said_goodbye_, peer);
     if (died) groups_.note_stopped(peer);
     const auto stranded = [&](const GroupState& group) {
       return contains(died ? group.rank_set() : group.left_with_graphs, peer);
     };
-    const char* fate = died ? "has exited or been killed" : "has destroyed its context";
+    const std::string fate = !died               ? "has destroyed its context"
+                             : gone.fate.empty() ? "has exited or been killed"
+                                                 : gone.fate;
+    // Every member sees a death, but a link can fail between just two.
     groups_.fail_where(stranded, {Code::kPeerLost, fmt::format("rank {} {}", peer, fate)},
-                       Tell::kNobody);
+                       gone.fate.empty() ? Tell::kNobody : Tell::kPeers);
     return true;
   });
 }

@@ -21,6 +21,12 @@ class Monitor {
   void note_drop(Outcome& outcome) { rescuer_.note_drop(outcome); }
 
  private:
+  struct Gone {
+    int rank;
+    Clock::time_point fails_at;  // When its groups do.
+    std::string fate;            // As Topic::kHangUp gives it.
+  };
+
   void serve();
   void handle(int peer, Message message);
   void mourn();
@@ -38,7 +44,7 @@ class Monitor {
   Service thread_;
   std::atomic<bool> stopping_ = false;
   u64 said_goodbye_ = 0;
-  std::vector<std::pair<int, Clock::time_point>> gone_;  // And when their groups fail.
+  std::vector<Gone> gone_;
 };
 
 }  // namespace unjam::core

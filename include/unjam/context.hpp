@@ -26,7 +26,8 @@ enum class DeviceKind : std::uint8_t {
   kCuda,
 };
 
-/// Names one job. One rank makes it and hands it to the others, as bytes or as text.
+/// Names one job. One rank makes it and hands it to the others, as bytes or as text. Whoever has it
+/// can join.
 struct UNJAM_API UniqueId {
   std::array<std::byte, 128> bytes{};
 
@@ -68,8 +69,9 @@ using Allocation = std::shared_ptr<void>;
 /// child's copies of them, whose end does not disturb the parent.
 class UNJAM_API Context {
  public:
-  /// Joins as `rank` of `size` ranks on this host. Blocks until all have, or UNJAM_TIMEOUT_S. If
-  /// one fails, so do those that are joining, with its rank and its cause.
+  /// Joins as `rank` of `size` ranks. Blocks until all have, or UNJAM_TIMEOUT_S. If one fails, so
+  /// do those that are joining, with its rank and its cause. In a job on several hosts, rank 0 must
+  /// be on the one that made the id.
   static Result<Context> join(const UniqueId& id, int rank, int size, const Options& options = {});
 
   /// The same, with the id, rank and size from the variables of torchrun, mpirun or srun.

@@ -201,7 +201,7 @@ typedef struct unjam_counters {
   uint64_t device_bytes;
 } unjam_counters;
 
-/* Joins as `rank` of `size` ranks on this host. Blocks until all have, or UNJAM_TIMEOUT_S.
+/* Joins as `rank` of `size` ranks. Blocks until all have, or UNJAM_TIMEOUT_S.
  * `options` may be null. */
 UNJAM_API unjam_status unjam_context_join(const unjam_id* id, int rank, int size,
                                           const unjam_options* options, unjam_context** context);

@@ -1,0 +1,68 @@
+#pragma once
+
+// IP addresses, and which of this host's to use.
+
+#include <sys/socket.h>
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/portable.hpp"
+
+namespace unjam::core {
+
+// It travels as it is.
+struct Address {
+  std::array<u8, 16> ip{};  // IPv4 is mapped into IPv6.
+  u16 port = 0;
+  u16 prefix_bits = 128;  // Of its subnet.
+
+  static std::optional<Address> from(const sockaddr* address);
+
+  bool is_ipv4() const;
+  bool shares_subnet_with(const Address& other) const;
+  // "10.0.0.2:4000" or "[fd00::2]:4000"
+  std::string text() const;
+};
+
+struct SocketAddress {
+  SocketAddress() = default;
+  explicit SocketAddress(const Address& address);
+  sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
+
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+};
+
+struct Interface {
+  std::string name;
+  Address address;
+};
+
+constexpr std::size_t kMaxRails = 16;
+
+// NCCL's syntax: prefixes with commas between them. A leading ^ excludes, and = wants whole names.
+bool selects(std::string_view list, std::string_view name);
+
+// One address for each chosen interface that is up, IPv4 if it has one. With no list: all but the
+// loopback and container bridges, or those if there is nothing else.
+std::vector<Interface> find_interfaces(std::string_view list);
+
+// Throws kInvalidSetting, which says that `variable` named it.
+std::vector<Address> resolve(const std::string& host, u16 port, std::string_view variable);
+
+// A way to a peer.
+struct Route {
+  std::optional<Interface> from;  // Without one, the system chooses.
+  Address to;
+
+  std::string text() const;
+};
+
+// Pairs interfaces that share a subnet, one to one where it can. If none do, all are tried.
+std::vector<Route> routes_between(std::span<const Interface> own, std::span<const Address> offered);
+
+}  // namespace unjam::core

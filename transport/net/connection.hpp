@@ -1,0 +1,52 @@
+#pragma once
+
+// One TCP connection: its handshake, and then a session's frames. Nothing here blocks.
+
+#include <poll.h>
+
+#include "transport/net/frame_reader.hpp"
+#include "transport/net/handshake.hpp"
+#include "transport/net/sockets.hpp"
+
+namespace unjam::core {
+
+class Connection {
+ public:
+  Connection(UnsharedFile socket, const Address& remote, const Handshake& handshake,
+             bool is_caller);
+
+  const Address& remote() const { return remote_; }
+  pollfd interest() const;
+  // The peer's kernel has answered, even if its process has not.
+  bool has_answered() const { return !is_dialing_; }
+  bool is_greeted() const { return !handshake_.has_value(); }
+  const Identity& peer() const { return peer_; }
+  // The errno that has ended it, or 0.
+  int error() const { return error_; }
+  void fail(int error) { error_ = error; }
+
+  // For each event until is_greeted(). One that `admits` refuses gets no proof from this end.
+  void greet(const std::function<bool(const Identity&)>& admits);
+  // These return whether any bytes moved. The first throws Malformed.
+  bool read(Session& session, Clock::time_point now);
+  // Finishes the frame in hand, or begins one other, so that rails take turns.
+  bool write(Session& session, Clock::time_point now);
+  void note_writable() { is_full_ = false; }
+
+ private:
+  std::size_t settle(ssize_t result, bool is_read);
+
+  UnsharedFile socket_;
+  Address remote_;
+  std::optional<Handshake> handshake_;
+  Identity peer_{};
+  bool is_dialing_;
+  int error_ = 0;
+
+  std::shared_ptr<const Session::Frame> outgoing_;
+  std::size_t written_ = 0;
+  bool is_full_ = false;
+  FrameReader reader_;
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,188 @@
+#include "transport/net/far_peer.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <system_error>
+
+#include "base/log.hpp"
+
+namespace unjam::core {
+namespace {
+
+constexpr Nanoseconds kShortestRedialGap = std::chrono::milliseconds(2);
+constexpr Nanoseconds kLongestRedialGap = std::chrono::milliseconds(250);
+// A route that has never worked is more likely wrong than cut.
+constexpr Nanoseconds kFirstContactTimeout = std::chrono::seconds(10);
+
+// Each side may dial a rail, and dial again before the other has seen the first one fail.
+constexpr std::size_t kMostConnections = 4 * kMaxRails;
+// Then the proxy looks for new work, so that small calls can cut in.
+constexpr int kFramesInARow = 4;
+
+// A reset comes from the peer, and is how its ordinary end begins.
+bool is_links_fault(int error) {
+  return error != 0 && error != ECONNRESET && error != EPIPE && error != ECANCELED &&
+         error != ECONNREFUSED;
+}
+
+}  // namespace
+
+void FarPeer::set_routes(const std::vector<Route>& routes, bool provisional) {
+  for (Connection& connection : connections_) {
+    if (std::ranges::count(rails_, &connection, &Rail::dialed) != 0) connection.fail(ECANCELED);
+  }
+  rails_.clear();
+  for (const Route& route : routes) rails_.push_back({route});
+  provisional_ = provisional;
+}
+
+bool FarPeer::admits(const Identity& caller) {
+  if (!incarnation_) incarnation_ = caller.incarnation;
+  return !is_lost() && incarnation_ == caller.incarnation;
+}
+
+void FarPeer::adopt(Connection connection) {
+  if (connections_.size() >= kMostConnections) connections_.front().fail(ECANCELED);
+  connections_.push_back(std::move(connection));
+}
+
+bool FarPeer::serve(Connection& connection, short events, Clock::time_point now) {
+  if (connection.error() != 0 || is_lost()) return false;
+  if (!connection.is_greeted()) {
+    connection.greet([&](const Identity& callee) {
+      if (!admits(callee)) lose("");  // Another process has the peer's address.
+      return !is_lost();
+    });
+    return true;
+  }
+  if ((events & POLLOUT) != 0) connection.note_writable();
+  try {
+    return (events & ~POLLOUT) != 0 && connection.read(session_, now);
+  } catch (const Malformed& error) {
+    lose(fmt::format("has been cut off, since it sent {}", error.what()));
+    return false;
+  }
+}
+
+bool FarPeer::tend(Clock::time_point now, Clock::time_point& next) {
+  bool moved = false;
+  for (int round = 0; round < kFramesInARow && !is_lost(); ++round) {
+    bool any = false;
+    for (Connection& connection : connections_) {
+      any |= connection.is_greeted() && connection.write(session_, now);
+    }
+    if (!any) break;
+    moved = true;
+  }
+  bury(now);
+  if (!is_lost() && (incarnation_ || !session_.is_flushed())) {
+    dial(now, next);
+    watch_outage(now, next);
+  }
+  if (is_lost()) connections_.clear();
+  // One that is overdue has no rail with room, and an event will tell when there is one.
+  if (!is_lost() && session_.ack_due() > now) next = least(next, session_.ack_due());
+  return moved;
+}
+
+void FarPeer::bury(Clock::time_point now) {
+  // Each side may have dialed the rail, and frames on the second connection are just as stuck.
+  for (const Connection& failed : connections_) {
+    if (!failed.is_greeted() || !is_links_fault(failed.error())) continue;
+    for (Connection& other : connections_) {
+      if (other.error() == 0 && other.remote().ip == failed.remote().ip) other.fail(failed.error());
+    }
+  }
+  for (const Connection& connection : connections_) {
+    if (connection.error() == 0) continue;
+    session_.note_failed(&connection);
+    const auto rail = std::ranges::find(rails_, &connection, &Rail::dialed);
+    if (rail != rails_.end()) note_failure(*rail, connection.error(), now);
+  }
+  has_buried_ |=
+      std::erase_if(connections_, [](const Connection& one) { return one.error() != 0; }) != 0;
+}
+
+void FarPeer::note_failure(Rail& rail, int error, Clock::time_point now) {
+  rail.dialed = nullptr;
+  rail.error = error;
+  rail.retry_at = now + rail.gap;
+  rail.gap = std::clamp(2 * rail.gap, kShortestRedialGap, kLongestRedialGap);
+  // A rank listens for as long as it lives.
+  const auto refuses = [](const Rail& one) { return one.error == ECONNREFUSED; };
+  const bool is_heard = std::ranges::any_of(connections_, [](const Connection& connection) {
+    return connection.is_greeted() && connection.error() == 0;
+  });
+  if (refuses(rail) && !is_heard &&
+      (rail.has_worked || (!provisional_ && std::ranges::all_of(rails_, refuses)))) {
+    return lose("");
+  }
+  if (!rail.has_worked || !is_links_fault(error) || std::exchange(rail.is_down, true)) return;
+  log("rank {} has lost its link to rank {} at {}: {}", credentials_.own.rank, rank_,
+      rail.route.text(), std::generic_category().message(error));
+}
+
+void FarPeer::dial(Clock::time_point now, Clock::time_point& next) {
+  if (std::exchange(has_buried_, false)) next = now;  // Their frames need another rail.
+  for (Rail& rail : rails_) {
+    const bool is_up = std::ranges::any_of(connections_, [&](const Connection& connection) {
+      return connection.is_greeted() && connection.remote().ip == rail.route.to.ip;
+    });
+    if (is_up) rail.has_worked = true, rail.gap = {}, rail.error = 0;
+    if (is_up && std::exchange(rail.is_down, false)) {
+      log("rank {} has its link to rank {} at {} back", credentials_.own.rank, rank_,
+          rail.route.text());
+    }
+    if (is_up || rail.dialed != nullptr) continue;
+    if (now >= rail.retry_at) {
+      if (UnsharedFile socket = start_dialing(rail.route)) {
+        rail.dialed = &connections_.emplace_back(
+            std::move(socket), rail.route.to,
+            Handshake(credentials_.secret, credentials_.own, rank_), true);
+        rail.dialed_at = now;
+        continue;
+      }
+      note_failure(rail, errno, now);
+    }
+    next = least(next, rail.retry_at);
+  }
+}
+
+void FarPeer::watch_outage(Clock::time_point now, Clock::time_point& next) {
+  if (!cut_off_since_) cut_off_since_ = now;
+  if (provisional_ || std::ranges::any_of(connections_, &Connection::is_greeted))
+    return cut_off_since_.reset();
+  // A stopped process says nothing, but its kernel answers.
+  const bool is_reachable = std::ranges::any_of(rails_, [&](const Rail& rail) {
+    return rail.dialed != nullptr && rail.dialed->has_answered() &&
+           now - rail.dialed_at >= kRailPatience;
+  });
+  if (is_reachable) cut_off_since_ = now;
+  const Nanoseconds limit = incarnation_ ? credentials_.link_timeout
+                                         : least(credentials_.link_timeout, kFirstContactTimeout);
+  next = least(next, now + least<Nanoseconds>(limit, kRailPatience));
+  if (now - *cut_off_since_ < limit || is_lost()) return;
+  lose(fmt::format("has been out of rank {}'s reach for {:g} s ({})", credentials_.own.rank,
+                   to_seconds(limit), trouble()));
+}
+
+std::string FarPeer::trouble() const {
+  std::vector<std::string> parts;
+  for (const Rail& rail : rails_) {
+    const bool was_turned_away =
+        !rail.has_worked && (rail.error == ECONNRESET || rail.error == EACCES);
+    parts.push_back(fmt::format("{}: {}", rail.route.text(),
+                                was_turned_away   ? "another job, secret or release"
+                                : rail.error != 0 ? std::generic_category().message(rail.error)
+                                : rail.has_worked ? "connected"
+                                                  : "no answer"));
+  }
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+void FarPeer::lose(std::string fate) {
+  if (!fate_) fate_ = std::move(fate);
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,76 @@
+#pragma once
+
+// A rank on another host: its session, and the rails that carry it. From its first use on, every
+// route to the peer is kept connected, so a rail that heals takes its share again.
+
+#include <list>
+
+#include "transport/net/connection.hpp"
+
+namespace unjam::core {
+
+// What all of a rank's connections share.
+struct Credentials {
+  Key secret;
+  Identity own;
+  Nanoseconds link_timeout;
+};
+
+class FarPeer {
+ public:
+  FarPeer(int rank, const Credentials& credentials, const Mirrors& mirrors)
+      : rank_(rank), credentials_(credentials), session_(rank, mirrors) {}
+
+  Session& session() { return session_; }
+  std::list<Connection>& connections() { return connections_; }
+
+  // `provisional` ones lead to a rank that may not have started yet.
+  void set_routes(const std::vector<Route>& routes, bool provisional);
+  // Only the first process that has claimed the rank, and only until it is lost.
+  bool admits(const Identity& caller);
+  // Takes a connection that the peer has made, and that has been admitted.
+  void adopt(Connection connection);
+
+  // For an event on one of its connections. Returns whether any bytes moved, like the next.
+  bool serve(Connection& connection, short events, Clock::time_point now);
+  // Sends, dials and keeps time. `next` is lowered to when it must come again.
+  bool tend(Clock::time_point now, Clock::time_point& next);
+
+  bool is_lost() const { return fate_.has_value(); }
+  bool is_settled() const { return is_lost() || session_.is_flushed(); }
+  // Finishes the phrase "rank 2 …". It is empty if the peer's process has ended.
+  const std::string& fate() const { return fate_.value(); }
+  // Why its routes do not work.
+  std::string trouble() const;
+
+ private:
+  struct Rail {
+    Route route;
+    const Connection* dialed = nullptr;
+    Clock::time_point dialed_at{};
+    Clock::time_point retry_at{};
+    Nanoseconds gap{0};
+    int error = 0;
+    bool has_worked = false;
+    bool is_down = false;
+  };
+
+  void bury(Clock::time_point now);
+  void note_failure(Rail& rail, int error, Clock::time_point now);
+  void dial(Clock::time_point now, Clock::time_point& next);
+  void watch_outage(Clock::time_point now, Clock::time_point& next);
+  void lose(std::string fate);
+
+  const int rank_;
+  const Credentials& credentials_;
+  Session session_;
+  std::vector<Rail> rails_;
+  std::list<Connection> connections_;
+  std::optional<u64> incarnation_;  // Once a connection has been greeted.
+  bool provisional_ = false;
+  bool has_buried_ = false;
+  std::optional<Clock::time_point> cut_off_since_;
+  std::optional<std::string> fate_;
+};
+
+}  // namespace unjam::core

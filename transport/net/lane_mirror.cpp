@@ -1,0 +1,203 @@
+#include "transport/net/lane_mirror.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/atomics.hpp"
+#include "transport/net/secret.hpp"
+
+namespace unjam::core {
+namespace {
+
+// The outbox's words pair with the daemon's stores in Link and Mail, and the inbox's with its
+// loads. Only headers and wide progress order other memory, but on a CPU the stronger order is
+// free.
+u64 load_word(u64& word) { return system_atomic(word).load(kAcquire); }
+void store_word(u64& word, u64 value) { system_atomic(word).store(value, kRelease); }
+
+// How many of the words, from the first on, belong to the message.
+u32 count_written(u64* words, u32 count, u32 message) {
+  u32 written = 0;
+  while (written < count && belongs_to(load_word(words[written]), message)) ++written;
+  return written;
+}
+
+}  // namespace
+
+LaneMirror::LaneMirror(MirrorLayout layout)
+    : layout_(std::move(layout)),
+      far_(layout_.far.size(), Far{std::vector(layout_.shape.strands, untouched())}) {}
+
+// Zeroed slots count as a message that has been sent.
+LaneMirror::Collected LaneMirror::untouched() const {
+  const Narrow whole{0, shape_.narrow_bytes / u32{sizeof(u32)}};
+  return {{}, {whole, whole}, 0, 0, 0};
+}
+
+void LaneMirror::collect(std::size_t index, std::string& records, std::deque<Piece>& pieces) {
+  const u32 member = layout_.far[index].first;
+  for (u32 strand = 0; strand < shape_.strands; ++strand) {
+    collect_edge(member, strand, far_[index].strands[strand], records);
+    collect_wide(member, strand, far_[index].strands[strand], records, pieces);
+  }
+  if (shape_.tagged) collect_mail(member, far_[index], records);
+}
+
+void LaneMirror::collect_edge(u32 member, u32 strand, Collected& done, std::string& records) {
+  EdgeControl& control = shape_.control(layout_.outbox, strand, member);
+  const auto on_strand = static_cast<u8>(strand);
+  for (u32 slot = 0; slot < kSlots; ++slot) {
+    u64* const header = control.header[slot].data();
+    const u32 flag = high_half(load_word(header[0]));
+    if (flag != done.header_flags[slot] &&
+        count_written(header, kHeaderWords, flag - 1) == kHeaderWords) {
+      done.header_flags[slot] = flag;
+      add_flagged(records, {0, flag - 1, 0, kHeaderWords, WordsRecord::kHeader, on_strand, 0},
+                  header);
+    }
+    if (!layout_.sends_data) continue;
+
+    // Flagged words need no order, so a message can leave as it is written, whatever its length.
+    const u32 slot_words = shape_.narrow_bytes / sizeof(u32);
+    u64* const words =
+        shape_.narrow_slots(layout_.outbox, strand, member, shape_.self) + u64{slot} * slot_words;
+    Narrow& narrow = done.narrow[slot];
+    const u64 first = load_word(words[0]);
+    if (high_half(first) != narrow.flag) narrow = {high_half(first), 0};
+    const u32 fresh =
+        count_written(words + narrow.words, slot_words - narrow.words, narrow.flag - 1);
+    if (fresh == 0) continue;
+    add_flagged(records,
+                {0, narrow.flag - 1, narrow.words, fresh, WordsRecord::kNarrow, on_strand, 0},
+                words + narrow.words);
+    narrow.words += fresh;
+  }
+  const u64 progress = load_word(control.narrow_progress);
+  if (progress != std::exchange(done.narrow_progress, progress)) {
+    add_counter(records, WordsRecord::kNarrowProgress, strand, progress);
+  }
+}
+
+void LaneMirror::collect_wide(u32 member, u32 strand, Collected& done, std::string& records,
+                              std::deque<Piece>& pieces) {
+  EdgeControl& control = shape_.control(layout_.outbox, strand, member);
+  const u64 progress = load_word(control.wide_progress);
+  if (low_half(progress) != std::exchange(done.wide_taken, low_half(progress))) {
+    add_counter(records, WordsRecord::kWideTaken, strand, done.wide_taken);
+  }
+  for (; done.wide_sent != high_half(progress); ++done.wide_sent) {
+    const std::byte* const slot = slot_of(member, strand, done.wide_sent, true);
+    const u32 bytes = low_half(load_word(control.wide_bytes[done.wide_sent % kSlots]));
+    for (u32 at = 0; at < bytes; at += kMaxFrameBytes) {
+      const u32 length = least(bytes - at, kMaxFrameBytes);
+      pieces.push_back(
+          {{layout_.key, done.wide_sent, at, strand, at + length == bytes}, {slot + at, length}});
+    }
+  }
+}
+
+void LaneMirror::collect_mail(u32 member, Far& far, std::string& records) {
+  Mailbox& mailbox = shape_.mailbox(layout_.outbox, member);
+  for (;; ++far.letters) {
+    u64* const words = mailbox.letters[far.letters % kMailboxLetters].data();
+    if (count_written(words, kLetterWords, far.letters) != kLetterWords) break;
+    add_flagged(records, {0, far.letters, 0, kLetterWords, WordsRecord::kLetter, 0, 0}, words);
+  }
+  const u64 taken = load_word(mailbox.taken);
+  if (taken != std::exchange(far.letters_taken, taken)) {
+    add_counter(records, WordsRecord::kLettersTaken, 0, taken);
+  }
+}
+
+// A peer that only sends may let the daemon replace a header, or a slot's padding, that it has not
+// had. Words that have changed since they were counted must not pass for the old message's.
+void LaneMirror::add_flagged(std::string& records, WordsRecord record, u64* words) const {
+  const std::size_t start = records.size();
+  record.lane = layout_.key;
+  records += bytes_of(record);
+  records.resize(records.size() + record.count * sizeof(u32));
+  for (u32 i = 0; i < record.count; ++i) {
+    const u64 word = load_word(words[i]);
+    if (!belongs_to(word, record.message)) return records.resize(start);
+    std::memcpy(&records[start + sizeof record + i * sizeof(u32)], &word, sizeof(u32));
+  }
+}
+
+void LaneMirror::add_counter(std::string& records, WordsRecord::Area area, u32 strand,
+                             u64 value) const {
+  records += bytes_of(WordsRecord{layout_.key, 0, 0, 2, area, static_cast<u8>(strand), 0});
+  records += bytes_of(value);
+}
+
+u32 LaneMirror::member_of(int rank, u32 strand) const {
+  const auto found = std::ranges::find(layout_.far, rank, &std::pair<u32, int>::second);
+  if (found == layout_.far.end()) throw Malformed("data for a lane that it is no member of");
+  if (strand >= shape_.strands) throw Malformed("data for a strand that does not exist");
+  return found->first;
+}
+
+std::span<u64> LaneMirror::flagged_area(u32 member, const WordsRecord& record) const {
+  const u32 slot = record.message % kSlots;
+  if (record.area == WordsRecord::kHeader) {
+    return shape_.control(layout_.inbox, record.strand, member).header[slot];
+  }
+  if (record.area == WordsRecord::kLetter && shape_.tagged) {
+    return shape_.mailbox(layout_.inbox, member).letters[record.message % kMailboxLetters];
+  }
+  if (record.area != WordsRecord::kNarrow || !layout_.takes_data) return {};
+  const u64 words = shape_.narrow_bytes / sizeof(u32);
+  return {shape_.narrow_slots(layout_.inbox, record.strand, member, shape_.self) + slot * words,
+          words};
+}
+
+void LaneMirror::apply(int rank, const WordsRecord& record, std::string_view words) {
+  const u32 member = member_of(rank, record.strand);
+  if (record.area <= WordsRecord::kLetter) {
+    const std::span<u64> area = flagged_area(member, record);
+    if (u64{record.first} + record.count > area.size()) throw Malformed("words past their place");
+    // The sender's padding may have been dropped above, so old flags are refreshed here.
+    if (record.area == WordsRecord::kNarrow && record.first == 0 && refreshes(record.message)) {
+      for (u64& word : area) store_word(word, flagged(record.message - kSlots, 0));
+    }
+    for (u32 i = 0, payload = 0; i < record.count; ++i) {
+      std::memcpy(&payload, &words[i * sizeof payload], sizeof payload);
+      store_word(area[record.first + i], flagged(record.message, payload));
+    }
+    return;
+  }
+  u64 value = 0;
+  if (words.size() != sizeof value) throw Malformed("a counter of the wrong size");
+  std::memcpy(&value, words.data(), sizeof value);
+  EdgeControl& control = shape_.control(layout_.inbox, record.strand, member);
+  if (record.area == WordsRecord::kNarrowProgress)
+    return store_word(control.narrow_progress, value);
+  if (record.area == WordsRecord::kWideTaken) {
+    const u32 sent = high_half(load_word(control.wide_progress));
+    return store_word(control.wide_progress, pack(sent, low_half(value)));
+  }
+  if (record.area != WordsRecord::kLettersTaken || !shape_.tagged) {
+    throw Malformed("words of no known kind");
+  }
+  store_word(shape_.mailbox(layout_.inbox, member).taken, value);
+}
+
+std::byte* LaneMirror::slot_of(u32 member, u32 strand, u32 message, bool outgoing) const {
+  std::byte* const staging = staging_.load(std::memory_order_acquire);  // Pairs with set_staging.
+  if (staging == nullptr) throw Malformed("a wide message that it had no offer for");
+  return shape_.wide_slot(staging + (outgoing ? shape_.staging_bytes() : 0), strand, member,
+                          shape_.self, message);
+}
+
+std::byte* LaneMirror::target_of(int rank, const PiecePlace& place, u32 bytes) {
+  const u32 member = member_of(rank, place.strand);
+  if (u64{place.offset} + bytes > shape_.wide_bytes) throw Malformed("bytes past their slot");
+  return slot_of(member, place.strand, place.message, false) + place.offset;
+}
+
+void LaneMirror::publish(int rank, const PiecePlace& place) {
+  u64& word =
+      shape_.control(layout_.inbox, place.strand, member_of(rank, place.strand)).wide_progress;
+  store_word(word, pack(place.message + 1, low_half(load_word(word))));
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,110 @@
+#pragma once
+
+// A lane's edges to members on other hosts.
+//
+// The daemon treats them like any other, but what it would write to their inboxes lands in the
+// lane's *outbox*, laid out as an inbox with the two ends swapped. The proxy looks for what is new
+// there, and the peer's proxy writes that into the real inbox. So the daemon never waits for the
+// proxy, and the lane's own credits bound what is under way: a receiver always has room, and a
+// stalled call leaves nothing on a connection for others to queue behind.
+
+#include <atomic>
+#include <deque>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/clock.hpp"
+#include "transport/lane_layout.hpp"
+#include "transport/net/frame.hpp"
+
+namespace unjam::core {
+
+struct MirrorLayout {
+  u64 key;  // The same at all its ends.
+  LaneShape shape;
+  std::byte* inbox;
+  std::byte* outbox;
+  bool takes_data;
+  bool sends_data;
+  std::vector<std::pair<u32, int>> far;  // Each such member, and its rank in the job.
+};
+
+// A stretch of a wide slot that has yet to be sent.
+struct Piece {
+  PiecePlace place;
+  std::span<const std::byte> bytes;
+};
+
+// A run of 32-bit words, which follow it in a kWords frame.
+struct WordsRecord {
+  enum Area : u8 { kHeader, kNarrow, kLetter, kNarrowProgress, kWideTaken, kLettersTaken };
+
+  u64 lane;
+  u32 message;
+  u32 first;
+  u32 count;
+  Area area;
+  u8 strand;
+  u16 padding;
+};
+static_assert(sizeof(WordsRecord) == 24);
+
+// Only the proxy's thread uses it, except where a comment says otherwise.
+class LaneMirror {
+ public:
+  explicit LaneMirror(MirrorLayout layout);
+
+  const MirrorLayout& layout() const { return layout_; }
+  // From any thread, before it is offered. Outgoing slots follow the incoming ones.
+  void set_staging(std::byte* staging) {
+    staging_.store(staging, std::memory_order_release);  // Pairs with slot_of.
+  }
+
+  // Appends what is new for the `index`th far member.
+  void collect(std::size_t index, std::string& records, std::deque<Piece>& pieces);
+
+  // These throw Malformed. `rank` is the sender.
+  void apply(int rank, const WordsRecord& record, std::string_view words);
+  std::byte* target_of(int rank, const PiecePlace& place, u32 bytes);
+  void publish(int rank, const PiecePlace& place);
+
+ private:
+  struct Narrow {
+    u32 flag;
+    u32 words;
+  };
+
+  // How much of an edge's outbox has been collected.
+  struct Collected {
+    std::array<u32, kSlots> header_flags;
+    std::array<Narrow, kSlots> narrow;
+    u64 narrow_progress;
+    u32 wide_sent;
+    u32 wide_taken;
+  };
+
+  struct Far {
+    std::vector<Collected> strands;
+    u32 letters = 0;
+    u64 letters_taken = 0;
+  };
+
+  Collected untouched() const;
+  void collect_edge(u32 member, u32 strand, Collected& done, std::string& records);
+  void collect_wide(u32 member, u32 strand, Collected& done, std::string& records,
+                    std::deque<Piece>& pieces);
+  void collect_mail(u32 member, Far& far, std::string& records);
+  void add_flagged(std::string& records, WordsRecord record, u64* words) const;
+  void add_counter(std::string& records, WordsRecord::Area area, u32 strand, u64 value) const;
+  std::span<u64> flagged_area(u32 member, const WordsRecord& record) const;
+  u32 member_of(int rank, u32 strand) const;
+  std::byte* slot_of(u32 member, u32 strand, u32 message, bool outgoing) const;
+
+  const MirrorLayout layout_;
+  const LaneShape& shape_ = layout_.shape;
+  std::atomic<std::byte*> staging_ = nullptr;
+  std::vector<Far> far_;
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,283 @@
+#include "transport/net/proxy.hpp"
+
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+
+namespace unjam::core {
+namespace {
+
+// A GPU's last words can become visible a moment after its call has ended.
+constexpr Nanoseconds kLinger = std::chrono::milliseconds(20);
+// While calls are pending it polls this long after the last news, and then naps.
+constexpr Nanoseconds kSpinTime = std::chrono::milliseconds(1);
+constexpr Nanoseconds kLongestWatchingNap = std::chrono::microseconds(250);
+constexpr Nanoseconds kIdleNap = std::chrono::hours(1);
+
+// A rank answers within a round trip, so the oldest caller makes way for a new one.
+constexpr std::size_t kMostStrangers = 256;
+constexpr Nanoseconds kStrangerPatience = std::chrono::seconds(10);
+
+}  // namespace
+
+ProxiedLane::ProxiedLane(Proxy& proxy, MirrorLayout layout)
+    : proxy_(proxy), mirror_(std::move(layout)) {
+  const std::lock_guard lock(proxy_.mutex_);
+  proxy_.mirrors_[mirror_.layout().key] = &mirror_;
+}
+
+ProxiedLane::~ProxiedLane() {
+  const std::scoped_lock lock(proxy_.mutex_, proxy_.handover_mutex_);
+  proxy_.mirrors_.erase(mirror_.layout().key);
+  std::erase(proxy_.watched_, this);
+  std::erase(proxy_.to_watch_, this);
+  for (auto& [rank, peer] : proxy_.peers_) peer.session().forget(mirror_.layout().key);
+}
+
+void ProxiedLane::begin_call() {
+  // Each side stores and then loads, sequentially consistent. The other is Proxy::collect.
+  begun_.fetch_add(1, std::memory_order_seq_cst);
+  if (!is_watched_.exchange(true, std::memory_order_seq_cst)) {
+    const std::lock_guard lock(proxy_.handover_mutex_);
+    proxy_.to_watch_.push_back(this);
+    return proxy_.wake();
+  }
+  // Only saves the rest of a nap. Written by Proxy::await_events.
+  if (proxy_.is_asleep_.exchange(false, std::memory_order_relaxed)) proxy_.wake();
+}
+
+Proxy::Proxy(const Key& secret, int rank, Nanoseconds link_timeout,
+             std::vector<Interface> interfaces)
+    : credentials_{secret, {static_cast<u32>(rank), kProtocol, random_key()[0]}, link_timeout},
+      interfaces_(std::move(interfaces)),
+      wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!wake_) fail_system("create an event descriptor");
+  for (Interface& interface : interfaces_) {
+    listeners_.push_back(listen_at(interface.address));
+    if (!listeners_.back()) fail_system(fmt::format("listen on {:?}", interface.name));
+  }
+  thread_.start("unjam-proxy", [this] { run(); });
+}
+
+void Proxy::wake() { eventfd_write(wake_.get(), 1); }
+
+FarPeer& Proxy::peer_of(int rank) {
+  return peers_.try_emplace(rank, rank, credentials_, mirrors_).first->second;
+}
+
+void Proxy::set_extra_listener(UnsharedFile listener) {
+  const std::lock_guard lock(mutex_);
+  extra_listener_ = std::move(listener);
+  wake();
+}
+
+void Proxy::set_routes(int peer, const std::vector<Route>& routes, bool provisional) {
+  const std::lock_guard lock(mutex_);
+  peer_of(peer).set_routes(routes, provisional);
+  wake();
+}
+
+std::string Proxy::trouble_with(int peer) {
+  const std::lock_guard lock(mutex_);
+  return peer_of(peer).trouble();
+}
+
+void Proxy::send(int peer, const Message& message) {
+  const std::lock_guard lock(mutex_);
+  if (closes_by_ || peer_of(peer).is_lost()) return;
+  peer_of(peer).session().send(message);
+  wake();
+}
+
+bool Proxy::is_backed_up(int peer) {
+  const std::lock_guard lock(mutex_);
+  return peer_of(peer).session().is_backed_up();
+}
+
+bool Proxy::is_settled(int peer) {
+  const std::lock_guard lock(mutex_);
+  return peer_of(peer).is_settled();
+}
+
+std::vector<Proxy::Delivery> Proxy::take(const std::function<bool(const Message&)>& wanted) {
+  const std::lock_guard lock(handover_mutex_);
+  std::vector<Delivery> taken;
+  for (Delivery& delivery : std::exchange(deliveries_, {})) {
+    (wanted(delivery.second) ? taken : deliveries_).push_back(std::move(delivery));
+  }
+  return taken;
+}
+
+void Proxy::notify_with(std::function<void()> notify) {
+  const std::lock_guard lock(handover_mutex_);
+  notify_ = std::move(notify);
+}
+
+void Proxy::close(Nanoseconds patience) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!closes_by_) closes_by_ = Clock::now() + patience;
+  }
+  wake();
+  thread_.join();
+}
+
+void Proxy::run() {
+  prctl(PR_SET_TIMERSLACK, 1000);  // The default would outlast the shortest naps.
+  std::unique_lock lock(mutex_);
+  for (auto news_at = Clock::now();;) {
+    const auto now = Clock::now();
+    auto next = least(now + kIdleNap, closes_by_.value_or(Clock::time_point::max()));
+    const bool collected = collect(now);
+    const bool moved = tend(now, next);
+    if (collected || moved) news_at = now;
+
+    const auto has_settled = [](const auto& entry) { return entry.second.is_settled(); };
+    if (closes_by_ && (now >= *closes_by_ || std::ranges::all_of(peers_, has_settled))) break;
+    const Nanoseconds quiet = now - news_at;
+    if (moved || (!watched_.empty() && quiet < kSpinTime)) next = now;
+    if (!watched_.empty()) next = least(next, now + least(quiet / 32, kLongestWatchingNap));
+    if (await_events(lock, most(next - now, Nanoseconds(0)))) news_at = Clock::now();
+  }
+  // These go first: peers call again, and take the refusal for this rank's end.
+  listeners_.clear();
+  extra_listener_ = {};
+  strangers_.clear();
+  for (auto& [rank, peer] : peers_) peer.connections().clear();
+}
+
+bool Proxy::has_rested(ProxiedLane& lane, Clock::time_point now) {
+  const u64 ended = lane.ended_.load(std::memory_order_acquire);  // Pairs with end_call.
+  // A hint: collect looks again before it lets the lane go.
+  const bool is_busy = lane.begun_.load(std::memory_order_relaxed) != ended;
+  if (std::exchange(lane.resting_calls_, ended) != ended || is_busy) lane.resting_since_ = now;
+  return now - lane.resting_since_ >= kLinger;
+}
+
+bool Proxy::collect(Clock::time_point now) {
+  bool any = false;
+  {
+    const std::lock_guard lock(handover_mutex_);
+    any = !to_watch_.empty();
+    watched_.insert(watched_.end(), to_watch_.begin(), to_watch_.end());
+    to_watch_.clear();
+  }
+  std::erase_if(watched_, [&](ProxiedLane* lane) {
+    const bool rested = has_rested(*lane, now);
+    const auto& far = lane->mirror_.layout().far;
+    for (std::size_t i = 0; i < far.size(); ++i) {
+      FarPeer& peer = peer_of(far[i].second);
+      if (!peer.is_lost()) any |= peer.session().collect(lane->mirror_, i);
+    }
+    if (!rested) return false;
+    // Pairs with begin_call: either that sees the lane unwatched, or this sees its call.
+    lane->is_watched_.store(false, std::memory_order_seq_cst);
+    return lane->begun_.load(std::memory_order_seq_cst) == lane->resting_calls_ ||
+           lane->is_watched_.exchange(true, std::memory_order_seq_cst);
+  });
+  return any;
+}
+
+bool Proxy::tend(Clock::time_point now, Clock::time_point& next) {
+  bool moved = false;
+  for (auto& [rank, peer] : peers_) {
+    peer.session().note_all_collected();
+    moved |= peer.tend(now, next);
+    deliver(rank, peer);
+  }
+  if (!strangers_.empty()) next = least(next, strangers_.front().deadline);
+  if (now < accepts_from_) next = least(next, accepts_from_);
+  return moved;
+}
+
+void Proxy::deliver(int rank, FarPeer& peer) {
+  std::deque<Message>& messages = peer.session().delivered();
+  if (peer.is_lost() && !contains(mourned_, rank)) {
+    mourned_ |= only(rank);
+    messages.push_back({.topic = Topic::kHangUp, .text = peer.fate()});
+  }
+  if (messages.empty()) return;
+  const std::lock_guard lock(handover_mutex_);
+  for (; !messages.empty(); messages.pop_front())
+    deliveries_.emplace_back(rank, std::move(messages.front()));
+  if (notify_) notify_();
+}
+
+// Returns whether anything has happened. Only this thread adds or removes connections.
+bool Proxy::await_events(std::unique_lock<std::mutex>& lock, Nanoseconds time) {
+  std::vector<std::pair<FarPeer*, Connection*>> owners;
+  descriptors_.clear();
+  for (auto& [rank, peer] : peers_) {
+    for (Connection& connection : peer.connections()) {
+      descriptors_.push_back(connection.interest());
+      owners.emplace_back(&peer, &connection);
+    }
+  }
+  descriptors_.push_back({wake_.get(), POLLIN, 0});
+  for (const Stranger& stranger : strangers_)
+    descriptors_.push_back(stranger.connection.interest());
+  if (Clock::now() >= accepts_from_) {
+    for (const UnsharedFile& listener : listeners_)
+      descriptors_.push_back({listener.get(), POLLIN, 0});
+    descriptors_.push_back({extra_listener_.get(), POLLIN, 0});
+  }
+
+  lock.unlock();
+  const timespec limit{time.count() / 1'000'000'000, time.count() % 1'000'000'000};
+  is_asleep_.store(time.count() != 0, std::memory_order_relaxed);  // Read by begin_call.
+  const int events = ppoll(descriptors_.data(), descriptors_.size(), &limit, nullptr);
+  is_asleep_.store(false, std::memory_order_relaxed);
+  if (events == 0 && time.count() == 0) yield_thread();  // The daemon may need this very core.
+  lock.lock();
+
+  const auto now = Clock::now();
+  bool moved = false;
+  for (std::size_t i = 0; i < owners.size(); ++i) {
+    const short happened = descriptors_[i].revents;
+    if (happened != 0) moved |= owners[i].first->serve(*owners[i].second, happened, now);
+  }
+  eventfd_t ignored = 0;
+  if (descriptors_[owners.size()].revents != 0) moved |= eventfd_read(wake_.get(), &ignored) == 0;
+  const auto at_the_door = std::span(descriptors_).subspan(owners.size() + 1);
+  if (std::ranges::any_of(at_the_door, [](const pollfd& one) { return one.revents != 0; })) {
+    greet_strangers();
+    for (const UnsharedFile& listener : listeners_) accept_callers(listener, now);
+    if (extra_listener_) accept_callers(extra_listener_, now);
+  }
+  while (!strangers_.empty() && strangers_.front().deadline <= now) strangers_.pop_front();
+  return moved;
+}
+
+void Proxy::accept_callers(const UnsharedFile& listener, Clock::time_point now) {
+  constexpr int kCallersInARow = 16;
+  for (int i = 0; i < kCallersInARow; ++i) {
+    Address caller;
+    UnsharedFile socket = accept_from(listener, caller);
+    // The listener stays readable, and would keep this thread spinning.
+    if (!socket && (errno == EMFILE || errno == ENFILE)) accepts_from_ = now + kLinger;
+    if (!socket) return;
+    if (strangers_.size() == kMostStrangers) strangers_.pop_front();
+    const Handshake handshake(credentials_.secret, credentials_.own, Handshake::kAnyone);
+    strangers_.push_back({{std::move(socket), caller, handshake, false}, now + kStrangerPatience});
+  }
+}
+
+void Proxy::greet_strangers() {
+  std::erase_if(strangers_, [&](Stranger& stranger) {
+    Connection& connection = stranger.connection;
+    connection.greet([&](const Identity& caller) {
+      return caller.rank < kMaxRanks && caller.rank != credentials_.own.rank &&
+             peer_of(static_cast<int>(caller.rank)).admits(caller);
+    });
+    if (connection.error() != 0) return true;
+    if (!connection.is_greeted()) return false;
+    FarPeer& peer = peer_of(static_cast<int>(connection.peer().rank));
+    peer.adopt(std::move(connection));
+    return true;
+  });
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,114 @@
+#pragma once
+
+// The thread that carries a rank's lanes and messages to ranks on other hosts. It watches the
+// outboxes of lanes that have calls, and otherwise sleeps on its sockets. It makes no CUDA call and
+// takes no lock of the runtime's.
+
+#include "base/thread.hpp"
+#include "transport/net/far_peer.hpp"
+
+namespace unjam::core {
+
+class Proxy;
+
+// A lane that the proxy serves for as long as this lives. Any thread may use it.
+class ProxiedLane {
+ public:
+  ProxiedLane(Proxy& proxy, MirrorLayout layout);
+  ProxiedLane(const ProxiedLane&) = delete;
+  ProxiedLane& operator=(const ProxiedLane&) = delete;
+  ~ProxiedLane();
+
+  // These bracket each call, and neither waits for the proxy.
+  void begin_call();
+  void end_call() {
+    ended_.fetch_add(1, std::memory_order_release);
+  }  // Pairs with Proxy::has_rested.
+  void set_staging(std::byte* staging) { mirror_.set_staging(staging); }
+
+ private:
+  friend class Proxy;
+
+  Proxy& proxy_;
+  LaneMirror mirror_;
+  std::atomic<u64> begun_ = 0;
+  std::atomic<u64> ended_ = 0;
+  std::atomic<bool> is_watched_ = false;
+  // The proxy's: so many calls had all ended at that time.
+  u64 resting_calls_ = 0;
+  Clock::time_point resting_since_;
+};
+
+// Any thread may call it.
+class Proxy {
+ public:
+  using Delivery = std::pair<int, Message>;
+
+  // Listens on each of the interfaces. Throws if it cannot.
+  Proxy(const Key& secret, int rank, Nanoseconds link_timeout, std::vector<Interface> interfaces);
+  ~Proxy() { close(Nanoseconds(0)); }
+
+  // With the ports that it listens on.
+  const std::vector<Interface>& interfaces() const { return interfaces_; }
+  // Takes callers there too, until it is given another.
+  void set_extra_listener(UnsharedFile listener);
+  void set_routes(int peer, const std::vector<Route>& routes, bool provisional);
+  std::string trouble_with(int peer);
+
+  void send(int peer, const Message& message);
+  bool is_backed_up(int peer);
+  // Whether all that was sent has arrived, or never will.
+  bool is_settled(int peer);
+  // Takes those of the messages so far that `wanted` picks. A lost peer's last is a kHangUp.
+  std::vector<Delivery> take(const std::function<bool(const Message&)>& wanted);
+  // `notify` runs on the proxy's thread when there are new ones.
+  void notify_with(std::function<void()> notify);
+
+  // Gives what has not been acknowledged so long to arrive, and hangs up.
+  void close(Nanoseconds patience);
+
+ private:
+  friend class ProxiedLane;
+
+  struct Stranger {
+    Connection connection;
+    Clock::time_point deadline;
+  };
+
+  void run();
+  bool collect(Clock::time_point now);
+  static bool has_rested(ProxiedLane& lane, Clock::time_point now);
+  bool tend(Clock::time_point now, Clock::time_point& next);
+  void deliver(int rank, FarPeer& peer);
+  bool await_events(std::unique_lock<std::mutex>& lock, Nanoseconds time);
+  void accept_callers(const UnsharedFile& listener, Clock::time_point now);
+  void greet_strangers();
+  FarPeer& peer_of(int rank);
+  void wake();
+
+  const Credentials credentials_;
+  std::vector<Interface> interfaces_;
+  File wake_;
+  std::atomic<bool> is_asleep_ = false;
+
+  std::mutex mutex_;  // For all but the two below that have their own.
+  std::vector<UnsharedFile> listeners_;
+  UnsharedFile extra_listener_;
+  Clock::time_point accepts_from_;
+  std::list<Stranger> strangers_;
+  std::map<int, FarPeer> peers_;
+  u64 mourned_ = 0;
+  Mirrors mirrors_;
+  std::vector<ProxiedLane*> watched_;
+  std::optional<Clock::time_point> closes_by_;
+  std::vector<pollfd> descriptors_;
+
+  std::mutex handover_mutex_;  // Never held for long.
+  std::vector<ProxiedLane*> to_watch_;
+  std::vector<Delivery> deliveries_;
+  std::function<void()> notify_;
+
+  Service thread_;
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,35 @@
+#pragma once
+
+// Where the ranks of a job that spans hosts first meet: a port of rank 0's.
+
+#include "base/clock.hpp"
+#include "transport/net/address.hpp"
+#include "unjam/context.hpp"
+
+namespace unjam::core {
+
+struct NetworkSettings {
+  std::string host_id;  // Empty unless one was given, like the next three.
+  std::string interfaces;
+  std::string secret;
+  std::string root;
+  Nanoseconds link_timeout = std::chrono::seconds(30);
+};
+
+// Equal for ranks that can share memory and abstract sockets.
+u64 host_key(const NetworkSettings& settings);
+
+struct Root {
+  std::vector<Address> addresses;  // Empty if the job cannot span hosts.
+  // Where the id was made. Ranks there try without a network first.
+  std::optional<u64> host = {};
+};
+
+// A new id has random bytes, and then says how to reach the host that made it.
+UniqueId make_id(const NetworkSettings& settings);
+Root root_in(const UniqueId& id);
+
+// From "HOST", "HOST:PORT" or "[IPV6]:PORT". The default port follows from the id.
+Root parse_root(std::string_view text, std::string_view variable, const UniqueId& id);
+
+}  // namespace unjam::core

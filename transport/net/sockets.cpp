@@ -1,0 +1,98 @@
+#include "transport/net/sockets.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <cerrno>
+
+namespace unjam::core {
+namespace {
+
+constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
+
+// Each only tunes, so a system that lacks one still works.
+void set_option(const File& socket, int level, int name, int value) {
+  setsockopt(socket.get(), level, name, &value, sizeof value);
+}
+
+void tune(const File& socket) {
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  // What the kernel has queued, a small call's bytes can no longer overtake.
+  set_option(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 128 * kKiB);
+  // The kernels answer these, so a cut link is noticed while a stopped process is not mistaken for
+  // one.
+  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, kRailPatience.count());
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 1);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+}
+
+File socket_for(const Address& address) {
+  return File(socket(address.is_ipv4() ? AF_INET : AF_INET6, SOCK_STREAM | kSocketFlags, 0));
+}
+
+bool bind_to(const File& socket, const Address& address) {
+  SocketAddress name(address);
+  return bind(socket.get(), name.get(), name.length) == 0;
+}
+
+Address any_ipv4(u16 port) { return {{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}, port}; }
+
+UnsharedFile discard(File socket) {
+  const int error = errno;
+  socket = File();
+  errno = error;
+  return {};
+}
+
+}  // namespace
+
+UnsharedFile listen_at(Address& address) {
+  File socket = socket_for(address);
+  if (!socket) return {};
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  SocketAddress name;
+  if (!bind_to(socket, address) || listen(socket.get(), SOMAXCONN) != 0 ||
+      getsockname(socket.get(), name.get(), &name.length) != 0) {
+    return discard(std::move(socket));
+  }
+  address.port = Address::from(name.get()).value_or(address).port;
+  return UnsharedFile(std::move(socket));
+}
+
+UnsharedFile listen_on_port(u16 port) {
+  Address any{{}, port};
+  if (UnsharedFile both = listen_at(any); both || errno == EADDRINUSE) return both;
+  any = any_ipv4(port);  // A host without IPv6.
+  return listen_at(any);
+}
+
+bool is_free(u16 port) {
+  const Address any = any_ipv4(port);
+  const File socket = socket_for(any);
+  return !socket || bind_to(socket, any);
+}
+
+UnsharedFile accept_from(const UnsharedFile& listener, Address& caller) {
+  SocketAddress name;
+  File socket(accept4(listener.get(), name.get(), &name.length, kSocketFlags));
+  if (!socket) return {};
+  tune(socket);
+  caller = Address::from(name.get()).value_or(Address());
+  return UnsharedFile(std::move(socket));
+}
+
+UnsharedFile start_dialing(const Route& route) {
+  File socket = socket_for(route.to);
+  if (!socket) return {};
+  tune(socket);
+  if (route.from && !bind_to(socket, {route.from->address.ip})) return discard(std::move(socket));
+  SocketAddress name(route.to);
+  if (connect(socket.get(), name.get(), name.length) != 0 && errno != EINPROGRESS) {
+    return discard(std::move(socket));
+  }
+  return UnsharedFile(std::move(socket));
+}
+
+}  // namespace unjam::core

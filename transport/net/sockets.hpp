@@ -1,0 +1,25 @@
+#pragma once
+
+// TCP sockets that never block. A function that fails returns no socket, and leaves errno set.
+
+#include <chrono>
+
+#include "transport/fork.hpp"
+#include "transport/net/address.hpp"
+
+namespace unjam::core {
+
+// A connection whose bytes go unacknowledged for this long is given up.
+constexpr std::chrono::milliseconds kRailPatience{1500};
+
+// With port 0 the system chooses one, and `address` learns it.
+UnsharedFile listen_at(Address& address);
+// On all interfaces.
+UnsharedFile listen_on_port(u16 port);
+// Whether listen_on_port is likely to work, found without listening.
+bool is_free(u16 port);
+UnsharedFile accept_from(const UnsharedFile& listener, Address& caller);
+// The socket turns writable once the attempt has ended.
+UnsharedFile start_dialing(const Route& route);
+
+}  // namespace unjam::core
