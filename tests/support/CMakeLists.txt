@@ -6,6 +6,7 @@ add_library(
   deadline.cpp
   device_stream.cpp
   gpu.cpp
+  hosts.cpp
   job.cpp
   kernels.cu
   main.cpp

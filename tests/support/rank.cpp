@@ -5,6 +5,7 @@
 
 #include "tests/support/backend.hpp"
 #include "tests/support/gpu.hpp"
+#include "tests/support/hosts.hpp"
 #include "tests/support/steps.hpp"
 
 namespace unjam::test {
@@ -32,8 +33,10 @@ std::vector<int> Rank::all_ranks() const {
 }
 
 Options Rank::options() const {
-  if (!on_cuda()) return {.device = DeviceKind::kCpu, .settings = job_.settings};
-  return {DeviceKind::kCuda, index_ % cuda_device_count(), job_.settings};
+  Variables settings = job_.settings;
+  settings.merge(settings_for_host_of(index_));
+  if (!on_cuda()) return {.device = DeviceKind::kCpu, .settings = settings};
+  return {DeviceKind::kCuda, index_ % cuda_device_count(), settings};
 }
 
 void Rank::adopt(Context context) {
@@ -62,6 +65,7 @@ void Rank::sync_streams(Where where) const {
 }
 
 void Rank::prepare() {
+  enter_host_of(index_);
   if (on_cuda()) gpu::prepare(index_ % cuda_device_count());
   for (int i = 0; i < job_.streams; ++i) {
     streams_.push_back(DeviceStream::make(BackendTest::GetParam()));

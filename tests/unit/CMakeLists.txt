@@ -1,5 +1,6 @@
 # Tests of the library's inner parts, which need no ranks and no GPU.
-add_executable(unjam_unit_tests diagnosis_test.cpp memory_test.cpp plans_test.cpp policy_test.cpp)
+add_executable(unjam_unit_tests diagnosis_test.cpp memory_test.cpp network_test.cpp
+                                plans_test.cpp policy_test.cpp)
 target_link_libraries(unjam_unit_tests PRIVATE unjam_collectives unjam_diagnosis GTest::gtest_main)
 target_compile_options(unjam_unit_tests PRIVATE -O0)
 unjam_compile_as_one(unjam_unit_tests)

@@ -279,7 +279,7 @@ TEST(PlantedFlaws, InputOverwrittenBeforeItIsSent) {
   EXPECT_EQ(flaw_with(plan_case, 0, 2, send_late), "rank 1's output is wrong at byte 0");
 }
 
-constexpr std::array kAllRates = {kGpuPeerRates, kGpuHostRates, kCpuRates};
+constexpr std::array kAllRates = {kGpuPeerRates, kGpuHostRates, kCpuRates, kNetworkRates};
 constexpr u64 kHugeBytes = 1024 * kMiB;
 
 PlanRequest request_for(Collective collective, u32 members, u64 bytes, const Rates& rates) {
@@ -306,6 +306,18 @@ void for_many_requests(const std::function<void(PlanRequest)>& check) {
 
 auto fields_of(const PlanChoice& choice) {
   return std::tuple(static_cast<int>(choice.algorithm), int{choice.tickets}, choice.large);
+}
+
+TEST(CostModel, OnANetworkLargeCallsTakeARingAndSmallOnesOneShot) {
+  for (const u32 members : {4U, 8U}) {
+    const auto choice = [&](u64 bytes) {
+      const LaneShape shape = collective_lane(members, 0, false);
+      return choose_plan({Collective::kAllReduce, bytes, shape, kNetworkRates, {}, false})
+          .algorithm;
+    };
+    EXPECT_EQ(choice(256), Algorithm::kOneShot) << members;
+    EXPECT_EQ(choice(2 * kMiB * members), Algorithm::kRing) << members;
+  }
 }
 
 TEST(CostModel, EveryMemberChoosesAlike) {

@@ -1,0 +1,30 @@
+add_executable(unjam_network_tests faults_test.cpp launch_test.cpp)
+target_link_libraries(unjam_network_tests PRIVATE unjam_test_support unjam_options)
+target_compile_options(unjam_network_tests PRIVATE -O0)
+unjam_compile_as_one(unjam_network_tests)
+
+# Runs cases of a test program with its ranks spread over hosts, as tests/support/hosts.hpp says.
+function(add_across_hosts name backend hosts program filter)
+  set(environment UNJAM_TEST_HOSTS=${hosts})
+  if(backend STREQUAL cpu)
+    set(launcher ${CMAKE_CURRENT_SOURCE_DIR}/in_hosts)
+  else()
+    list(APPEND environment UNJAM_SOCKET_IFNAME=lo) # MPS does not reach into a namespace.
+  endif()
+  string(REPLACE @ ${backend} filter ${filter})
+  add_test(NAME ${name}.${backend} COMMAND ${launcher} $<TARGET_FILE:${program}>
+                                           --gtest_filter=${filter})
+  set(labels ${backend} network ${ARGN})
+  set_tests_properties(
+    ${name}.${backend} PROPERTIES LABELS "${labels}" RESOURCE_LOCK ${backend} SKIP_RETURN_CODE 77
+                                  ENVIRONMENT "${environment}")
+endfunction()
+
+add_across_hosts(TcpFaults cpu 012 unjam_network_tests *)
+add_across_hosts(TcpJoining cpu 0112 unjam_api_tests Joining.*/@:CpuJoining.*/@-*FromTorchrun* slow)
+add_across_hosts(TcpEndings cpu 0112 unjam_api_tests Mismatches.*/@:Endings.*/@:LostPeers.*/@)
+foreach(backend cpu cuda)
+  add_across_hosts(TcpCollectives ${backend} 0112 unjam_api_tests
+                   Collectives.*/@:UnevenAllToAll.*/@:Matching.*/@:Graphs.*/@ slow)
+  add_across_hosts(TcpDisorder ${backend} 0112 unjam_stress_tests Disorder.*/@ slow)
+endforeach()

@@ -1,0 +1,220 @@
+// Cut links, dead hosts and strangers. Each rank has a host of in_hosts to itself.
+
+#include <arpa/inet.h>
+#include <fmt/core.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <csignal>
+#include <fstream>
+#include <random>
+#include <sstream>
+#include <thread>
+
+#include "base/file.hpp"
+#include "tests/support/harness.hpp"
+
+namespace unjam::test {
+namespace {
+
+SUITE_ON_CPU(NetworkFaults);
+
+constexpr std::size_t kLongCount = 1 << 20;
+
+// At the switch, so that packets vanish and neither end is told.
+void set_link(int host, int rail, bool works) {
+  const std::string command =
+      fmt::format("ip -n switches link set port{}-{} {}", host, rail,
+                  works ? fmt::format("master switch{}", rail) : "nomaster");
+  ASSERT_EQ(std::system(command.c_str()), 0) << command;
+}
+
+// Mends a host's links when its test ends, however that does.
+struct Repairs {
+  ~Repairs() { set_link(host, 0, true), set_link(host, 1, true); }
+  int host;
+};
+
+// By the calling thread's host.
+std::uint64_t bytes_sent_on(int rail) {
+  std::ifstream table("/proc/thread-self/net/dev");
+  for (std::string word; table >> word && word != fmt::format("rail{}:", rail);) continue;
+  std::uint64_t value = 0;
+  for (int column = 0; column < 9; ++column) table >> value;
+  return value;
+}
+
+// Returns whether each rail carried a good part of this rank's bytes.
+bool uses_both_rails(Rank& rank, const Trial& trial) {
+  const std::array before{bytes_sent_on(0), bytes_sent_on(1)};
+  trial.reset();
+  trial.complete();
+  const bool both =
+      std::min(bytes_sent_on(0) - before[0], bytes_sent_on(1) - before[1]) > kLongCount / 2;
+  return std::ranges::count(rank.exchange(both ? 1 : 0), 0) == 0;
+}
+
+TEST_P(NetworkFaults, ARailFailsInMidCallAndHeals) {
+  const Repairs repairs{1};
+  run_job({.ranks = 3}, [](Rank& rank) {
+    const Trial trial(rank, rank.world(), {.count = kLongCount, .in_place = true});
+    for (const int rail : {0, 1}) {
+      while (!uses_both_rails(rank, trial)) continue;
+      trial.reset();
+      rank.meet();
+      const std::uint64_t before = bytes_sent_on(rail);
+      // Rank 2 comes after the cut, so the call spans it.
+      if (rank.index() == 2) set_link(1, rail, false);
+      trial.finish(trial.start());
+      EXPECT_GT(bytes_sent_on(rail), before);
+      Trial(rank, rank.world(), {.count = kLongCount, .seed = 1}).complete();
+      rank.meet();
+      if (rank.index() == 2) set_link(1, rail, true);
+    }
+    while (!uses_both_rails(rank, trial)) continue;
+  });
+}
+
+TEST_P(NetworkFaults, AShortOutageOfTheOnlyLinkIsRiddenOut) {
+  const Repairs repairs{1};
+  run_job({.settings = {{"UNJAM_SOCKET_IFNAME", "=rail0"}}}, [](Rank& rank) {
+    const Trial trial(rank, rank.world(), {.count = kLongCount});
+    if (rank.index() == 0) set_link(1, 0, false);
+    rank.meet();
+    const Work work = trial.start();
+    EXPECT_FALSE(work.wait_for(2500ms));  // Long enough for the connection to be given up.
+    rank.meet();
+    if (rank.index() == 0) set_link(1, 0, true);
+    trial.finish(work);
+  });
+}
+
+TEST_P(NetworkFaults, ALongOutageNamesThePeerAndTheLink) {
+  const Repairs repairs{1};
+  const Variables settings{{"UNJAM_SOCKET_IFNAME", "^lo,rail1"}, {"UNJAM_LINK_TIMEOUT_S", "0.5"}};
+  run_job({.ranks = 3, .settings = settings}, [](Rank& rank) {
+    const Group spared = rank.index() != 1 ? rank.make_group({0, 2}) : rank.make_group({1});
+    const Trial trial(rank, rank.world(), {.count = kLargeCount});
+    rank.meet();
+    if (rank.index() == 0) set_link(1, 0, false);
+    rank.meet();
+    const Status status = complete(rank.world(), trial.call());
+    EXPECT_FAILURE(status, Code::kPeerLost, {"reach", "over rail0"});
+    if (rank.index() != 1)
+      EXPECT_FAILURE(status, Code::kPeerLost, {"rank 1 has been", "10.0.0.2:"});
+    expect_usable(rank, spared);
+  });
+}
+
+// Its links go first, so no reset tells of its end.
+TEST_P(NetworkFaults, AHostThatDiesIsNamed) {
+  const Job job{.ranks = 3,
+                .launch = Launch::kProcesses,
+                .settings = {{"UNJAM_LINK_TIMEOUT_S", "0.5"}},
+                .dying_rank = 2};
+  const Repairs repairs{2};
+  run_job(job, [](Rank& rank) {
+    if (rank.index() == 2) {
+      set_link(2, 0, false), set_link(2, 1, false);
+      std::raise(SIGKILL);
+    }
+    EXPECT_FAILURE(complete(rank.world(), barrier()), Code::kPeerLost,
+                   {"rank 2 has been", "rail0", "rail1"});
+  });
+}
+
+// The TCP ports that this host listens on.
+std::vector<std::uint16_t> open_ports() {
+  std::vector<std::uint16_t> ports;
+  for (const char* path : {"/proc/thread-self/net/tcp", "/proc/thread-self/net/tcp6"}) {
+    std::ifstream table(path);
+    for (std::string line, own, remote, state; std::getline(table, line);) {
+      std::istringstream(line) >> state >> own >> remote >> state;
+      if (state == "0A") ports.push_back(std::stoi(own.substr(own.find(':') + 1), nullptr, 16));
+    }
+  }
+  return ports;
+}
+
+// Calls each port of host 0 many times: to hang up at once, to say nothing, and to talk nonsense.
+std::vector<core::File> pester() {
+  std::vector<core::File> silent;
+  std::mt19937 random(1);
+  for (const std::uint16_t port : open_ports()) {
+    for (int i = 0; i < 60; ++i) {
+      core::File socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+      const sockaddr_in address{AF_INET, htons(port), {inet_addr("10.0.0.1")}, {}};
+      if (connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
+        break;
+      std::string words = i % 3 == 0 ? "GET /healthz HTTP/1.1\r\n\r\n" : "";
+      while (i % 3 == 1 && words.size() < random() % 4000) words += static_cast<char>(random());
+      send(socket.get(), words.data(), words.size(), MSG_NOSIGNAL);
+      if (i % 2 == 0) silent.push_back(std::move(socket));
+    }
+  }
+  return silent;
+}
+
+TEST_P(NetworkFaults, StrangersNeitherJoinNorHinder) {
+  run_job({.ranks = 3, .joined = false}, [](Rank& rank) {
+    const auto join = [&](int as, Variables settings) {
+      return Context::join(rank.id(), as, 2, {DeviceKind::kCpu, {}, std::move(settings)});
+    };
+    if (rank.index() == 2) {
+      // It claims rank 1's place before that comes, with the right id and the wrong secret.
+      EXPECT_FAILURE(join(1, {{"UNJAM_JOB_SECRET", "guess"}, {"UNJAM_TIMEOUT_S", "1"}}),
+                     Code::kTimeout, {"10.0.0.1:", "another job, secret or release"});
+      return rank.meet();
+    }
+    std::vector<core::File> silent;
+    std::jthread stranger;
+    if (rank.index() == 1) rank.meet();
+    if (rank.index() == 0) {
+      stranger = std::jthread([&] {
+        EXPECT_TRUE(eventually([] { return open_ports().size() == 3; }));
+        silent = pester();
+        rank.meet();
+      });
+    }
+    Context context = MUST(join(rank.index(), {{"UNJAM_JOB_SECRET", "open sesame"}}));
+    stranger = {};
+    rank.adopt(std::move(context));
+    const Trial trial(rank, rank.world(), {.count = kLongCount});
+    const Work work = trial.start();
+    const std::vector<core::File> more = rank.index() == 0 ? pester() : std::vector<core::File>();
+    EXPECT_EQ(rank.index() == 0, !silent.empty() && !more.empty());
+    trial.finish(work);
+  });
+}
+
+TEST_P(NetworkFaults, AnAddressThatCannotBeReachedIsNamed) {
+  const Repairs repairs{1};
+  run_job({.joined = false}, [](Rank& rank) {
+    // They meet over rail0, but rank 1 offers only an address that is cut off.
+    if (rank.index() == 1) set_link(1, 1, false);
+    const Variables settings{{"UNJAM_SOCKET_IFNAME", "rail1"}, {"UNJAM_LINK_TIMEOUT_S", "0.5"}};
+    const Status status =
+        Context::join(rank.id(), rank.index(), 2, {DeviceKind::kCpu, {}, settings}).status();
+    EXPECT_FAILURE(status, Code::kPeerLost, {rank.index() == 0 ? "[fd00::2]:" : "[fd00::1]:"});
+  });
+}
+
+TEST_P(NetworkFaults, AStoppedRankIsNotTakenForACutLink) {
+  const Job job{.launch = Launch::kProcesses, .settings = {{"UNJAM_LINK_TIMEOUT_S", "2"}}};
+  run_job(job, [](Rank& rank) {
+    const auto second = static_cast<pid_t>(rank.exchange(getpid()).back());
+    expect_usable(rank, rank.world());
+    const Trial trial(rank, rank.world(), {.count = kLongCount});
+    rank.meet();
+    if (rank.index() == 1) std::raise(SIGSTOP);
+    const Work work = trial.start();
+    if (rank.index() == 0) {
+      EXPECT_FALSE(work.wait_for(5s));
+      kill(second, SIGCONT);
+    }
+    trial.finish(work);
+  });
+}
+
+}  // namespace
+}  // namespace unjam::test

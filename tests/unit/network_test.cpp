@@ -1,0 +1,226 @@
+// The parts of the network transport that need no socket.
+
+#include <gtest/gtest.h>
+
+#include <cstring>
+#include <numeric>
+#include <random>
+
+#include "transport/net/frame_reader.hpp"
+#include "transport/net/handshake.hpp"
+#include "transport/net/root.hpp"
+
+namespace unjam::core {
+namespace {
+
+// As `openssl mac SIPHASH` gives them.
+TEST(Secret, IsSipHash) {
+  const Key key{0x0706050403020100, 0x0f0e0d0c0b0a0908};
+  std::string bytes(15, '\0');
+  std::iota(bytes.begin(), bytes.end(), 0);
+  EXPECT_EQ(siphash(key, ""), (Key{0xe6a825ba047f81a3, 0x930255c71472f66d}));
+  EXPECT_EQ(siphash(key, bytes), (Key{0x11a8b03399e99354, 0xd9c3cf970fec087e}));
+}
+
+// Returns whether both ends accept. `flipped` is a bit to change on the way, if there are so many.
+bool shake_hands(Handshake caller, Handshake callee, std::size_t flipped = ~std::size_t{0}) {
+  std::string bytes(callee.challenge());
+  std::array states{Handshake::State::kUnderWay, Handshake::State::kUnderWay};
+  for (std::size_t turn = 0; turn < 3; ++turn) {
+    if (flipped / 8 < bytes.size()) bytes[flipped / 8] ^= static_cast<char>(1 << flipped % 8);
+    flipped -= 8 * bytes.size();
+    std::string reply;
+    for (const char byte : bytes)
+      states[turn % 2] = (turn % 2 == 0 ? caller : callee).take({&byte, 1}, reply);
+    bytes = reply;
+  }
+  return states[0] == Handshake::State::kDone && states[1] == Handshake::State::kDone;
+}
+
+TEST(Handshake, AdmitsOnlyTheRightSecretRankAndProtocol) {
+  const Handshake caller({1, 2}, {3, kProtocol, 7}, 5);
+  const auto callee = [](Key secret, u32 rank, u32 protocol) {
+    return Handshake(secret, {rank, protocol, 8}, Handshake::kAnyone);
+  };
+  EXPECT_TRUE(shake_hands(caller, callee({1, 2}, 5, kProtocol)));
+  EXPECT_FALSE(shake_hands(caller, callee({1, 3}, 5, kProtocol)));
+  EXPECT_FALSE(shake_hands(caller, callee({1, 2}, 4, kProtocol)));
+  EXPECT_FALSE(shake_hands(caller, callee({1, 2}, 5, kProtocol + 1)));
+  for (std::size_t bit = 0; bit < 8 * std::size_t{104}; ++bit) {
+    EXPECT_FALSE(shake_hands(caller, callee({1, 2}, 5, kProtocol), bit)) << bit;
+  }
+}
+
+TEST(Interfaces, AreChosenAsNcclDoes) {
+  EXPECT_TRUE(selects("ib,eth", "eth10"));
+  EXPECT_FALSE(selects("=eth1", "eth10"));
+  EXPECT_TRUE(selects("=eth0,eth1:1", "eth1"));
+  EXPECT_FALSE(selects("^docker,lo", "docker0"));
+  EXPECT_TRUE(selects("^=eth1", "eth10"));
+  EXPECT_FALSE(selects(",", "eth0"));
+}
+
+Address address_of(const char* text) {
+  Address address = resolve(text, 1, "a test").at(0);
+  address.prefix_bits = 120;
+  return address;
+}
+
+TEST(Routes, PairInterfacesOfOneSubnet) {
+  const std::vector<Interface> own{
+      {"a", address_of("10.0.0.1")}, {"b", address_of("10.0.0.2")}, {"c", address_of("fd00::1")}};
+  const auto routes_to = [&](const std::vector<Address>& theirs) {
+    std::string text;
+    for (const Route& route : routes_between(own, theirs)) text += route.text() + ";";
+    return text;
+  };
+  EXPECT_EQ(routes_to({address_of("fd00::2"), address_of("10.0.0.3"), address_of("10.0.1.3"),
+                       address_of("10.0.0.4")}),
+            "[fd00::2]:1 over c;10.0.0.3:1 over a;10.0.0.4:1 over b;");
+  EXPECT_EQ(routes_to({address_of("10.0.0.1"), address_of("10.0.1.3")}), "10.0.1.3:1;");
+  EXPECT_EQ(routes_to({address_of("10.0.0.1")}), "10.0.0.1:1 over a;");
+}
+
+TEST(Ids, FromOtherMakersHaveNoRoot) {
+  EXPECT_EQ(root_in(make_id({{}, "lo", {}, {}})).addresses.size(), 1U);
+  UniqueId id;
+  EXPECT_TRUE(root_in(id).addresses.empty());
+  id.bytes.fill(std::byte{1});
+  EXPECT_TRUE(root_in(id).addresses.empty());
+}
+
+// One end of a tagged lane of two, with each of its memories in a block of exactly its size.
+struct LaneEnd {
+  explicit LaneEnd(u32 self)
+      : shape{2, static_cast<u8>(self), 2, true, 64, 4096},
+        inbox(shape.inbox_bytes()),
+        outbox(shape.inbox_bytes()),
+        staging(2 * shape.staging_bytes()),
+        mirror({7, shape, inbox.data(), outbox.data(), true, true, {{1 - self, 1 - self}}}),
+        session(static_cast<int>(1 - self), mirrors) {
+    mirror.set_staging(staging.data());
+  }
+
+  void send_wide(u32 message, std::byte value) {
+    const u32 peer = 1 - shape.self;
+    std::fill_n(shape.wide_slot(&staging[shape.staging_bytes()], 1, peer, shape.self, message),
+                4000, value);
+    shape.control(outbox.data(), 1, peer).wide_bytes[message % kSlots] = 4000;
+    shape.control(outbox.data(), 1, peer).wide_progress = pack(message + 1, 0);
+    session.collect(mirror, 0);
+  }
+  u32 wide_messages() {
+    return high_half(shape.control(inbox.data(), 1, 1 - shape.self).wide_progress);
+  }
+  std::byte* slot(u32 message) {
+    return shape.wide_slot(staging.data(), 1, 1 - shape.self, shape.self, message);
+  }
+
+  void take(const Session::Frame& frame) {
+    session.check(frame.header);
+    const bool is_piece = frame.header.kind == FrameKind::kPiece;
+    std::byte* const target = is_piece ? session.target_of(frame.header) : nullptr;
+    if (target != nullptr) std::copy_n(frame.body, frame.header.bytes, target);
+    session.receive(frame.header, frame.own_body, Clock::now());
+  }
+
+  LaneShape shape;
+  std::vector<std::byte> inbox;
+  std::vector<std::byte> outbox;
+  std::vector<std::byte> staging;
+  LaneMirror mirror;
+  Mirrors mirrors{{7, &mirror}};
+  Session session;
+};
+
+TEST(Session, AFrameTakesEffectInOrderAndOnce) {
+  LaneEnd sender(0);
+  LaneEnd receiver(1);
+  const std::array<int, 2> rails{};
+  sender.send_wide(0, std::byte{1});
+  const auto delayed = sender.session.next_for(&rails[0], Clock::now());
+  sender.send_wide(1, std::byte{2});
+  receiver.take(*sender.session.next_for(&rails[1], Clock::now()));
+  EXPECT_EQ(receiver.wide_messages(), 0U);
+
+  sender.session.note_failed(&rails[0]);
+  receiver.take(*sender.session.next_for(&rails[1], Clock::now()));
+  EXPECT_EQ(receiver.wide_messages(), 2U);
+  EXPECT_EQ(receiver.slot(0)[3999], std::byte{1});
+  EXPECT_FALSE(sender.session.is_flushed());
+  sender.take(*receiver.session.next_for(&rails[1], receiver.session.ack_due()));
+  EXPECT_TRUE(sender.session.is_flushed());
+
+  // The failed rail delivers after all, when the slot has a later message.
+  sender.send_wide(2, std::byte{3});
+  receiver.take(*sender.session.next_for(&rails[1], Clock::now()));
+  receiver.take(*delayed);
+  EXPECT_EQ(receiver.wide_messages(), 3U);
+  EXPECT_EQ(receiver.slot(2)[0], std::byte{3});
+}
+
+TEST(Session, MessagesOvertakeQueuedPiecesButAGoodbyeDoesNot) {
+  LaneEnd sender(0);
+  sender.send_wide(0, std::byte{1});
+  sender.session.send({Topic::kGoodbye});
+  sender.session.send({Topic::kSurvey});
+  for (const FrameKind kind : {FrameKind::kMessage, FrameKind::kPiece}) {
+    sender.session.note_all_collected();
+    EXPECT_EQ(sender.session.next_for(&sender, Clock::now())->header.kind, kind);
+  }
+  sender.session.note_all_collected();
+  EXPECT_EQ(sender.session.next_for(&sender, Clock::now())->header.kind, FrameKind::kMessage);
+}
+
+// What a sound rank sends when it uses every kind of frame and record.
+std::string sound_bytes() {
+  LaneEnd sender(0);
+  sender.session.send({.topic = Topic::kFailure, .text = "words"});
+  EdgeControl& control = sender.shape.control(sender.outbox.data(), 0, 1);
+  control.header[0].fill(flagged(0, 5));
+  control.narrow_progress = control.wide_progress = 1;
+  std::fill_n(sender.shape.narrow_slots(sender.outbox.data(), 0, 1, 0), 16, flagged(0, 6));
+  sender.shape.mailbox(sender.outbox.data(), 1).letters[0].fill(flagged(0, 7));
+  sender.shape.mailbox(sender.outbox.data(), 1).taken = 1;
+  sender.send_wide(0, std::byte{8});
+  std::string bytes;
+  while (const auto frame = sender.session.next_for(&sender, Clock::now())) {
+    bytes += bytes_of(frame->header);
+    bytes.append(reinterpret_cast<const char*>(frame->body), frame->header.bytes);
+  }
+  return bytes;
+}
+
+// AddressSanitizer is the judge of where the bytes went.
+TEST(Decoders, SurviveMutatedBytes) {
+  const std::string sound = sound_bytes();
+  const std::size_t structured = sound.size() - 4000;
+  std::mt19937 random(1);
+  int refusals = 0;
+  constexpr int kRounds = 5000;
+  for (int round = 0; round < kRounds; ++round) {
+    std::string bytes = sound;
+    for (int i = 0; i < round % 4; ++i) {
+      bytes[random() % structured] = static_cast<char>(random() >> random() % 32);
+    }
+    LaneEnd receiver(1);
+    FrameReader reader;
+    try {
+      for (std::size_t at = 0, length = 0; at < bytes.size(); at += length) {
+        length = 1 + random() % 300;
+        reader.consume(std::string_view(bytes).substr(at, length), receiver.session, Clock::now());
+      }
+    } catch (const Malformed&) {
+      ++refusals;
+    }
+    ASSERT_EQ(std::ranges::count(receiver.outbox, std::byte{0}), std::ssize(receiver.outbox));
+    if (round % 4 != 0) continue;
+    ASSERT_EQ(receiver.wide_messages(), 1U);
+    ASSERT_EQ(receiver.session.delivered().at(0).text, "words");
+    ASSERT_EQ(receiver.shape.mailbox(receiver.inbox.data(), 0).letters[0][2], flagged(0, 7));
+  }
+  EXPECT_GT(refusals, kRounds / 10);
+}
+
+}  // namespace
+}  // namespace unjam::core
