@@ -126,10 +126,12 @@ class Race:
         cells = [f"{statistics.median(t):,.1f} ({min(t):,.1f}-{max(t):,.1f})" for t in times]
         return ROW.format(title, *cells, f"{ours / theirs:.2f}")
 
-    def all_reduce(self, title: str, size_bytes: int, calls: int, async_op: bool = False) -> str:
+    def all_reduce(
+        self, title: str, size_bytes: int, calls: int, async_op: bool = False, rounds: int = 31
+    ) -> str:
         burst = AllReduces(self.device, size_bytes, calls, async_op)
         return self.compare(
-            title, 1e6, 31, lambda side: burst.seconds_a_call(self.groups[side], self.line_up)
+            title, 1e6, rounds, lambda side: burst.seconds_a_call(self.groups[side], self.line_up)
         )
 
     def ddp_step(self, title: str, config: gpt2.Config, steps: int = 4) -> str:
@@ -175,6 +177,25 @@ def race_on_cpu(ranks: int) -> None:
     say(race.all_reduce("all_reduce of 16 MiB, us", 16 * MIB, calls=4))
 
 
+def race_on_network(ranks: int) -> None:
+    race = Race(torch.device("cpu"), "gloo")
+    size_bytes = 8 * MIB
+    megabits = 2 * (ranks - 1) / ranks * size_bytes * 8 / 1e6
+    say(f"{ranks} hosts, each of which must send {megabits:.1f} Mbit, PyTorch {torch.__version__}")
+    say(ROW.format("", "Unjam", "Gloo", "ratio"))
+    say(race.all_reduce("all_reduce of 1 KiB, us", KIB, calls=20, rounds=9))
+    say(race.all_reduce("all_reduce of 8 MiB, us", size_bytes, calls=1, rounds=9))
+
+
+def enter_host(number: int) -> None:
+    """Moves this thread to one of the hosts of tests/network/in_hosts."""
+    clone_newnet = 0x40000000
+    with Path(os.environ["UNJAM_TEST_NAMESPACES"], f"host{number}").open("rb") as space:
+        if ctypes.CDLL(None, use_errno=True).setns(space.fileno(), clone_newnet) != 0:
+            raise OSError(ctypes.get_errno(), f"cannot enter host {number}")
+    os.environ["GLOO_SOCKET_IFNAME"] = "rail0"
+
+
 def race_on_cuda(ranks: int) -> None:
     nccl = nccl_version()
     if ranks > torch.cuda.device_count() and nccl < (2, 30):
@@ -201,15 +222,17 @@ def nccl_version() -> tuple[int, int, int]:
 def run_rank(rank: int, ranks: int, device_type: str, store: str) -> None:
     if device_type == "cuda":
         torch.cuda.set_device(rank % torch.cuda.device_count())
+    if device_type == "network":
+        enter_host(rank)
     dist.init_process_group("unjam", f"file://{store}", rank=rank, world_size=ranks)
-    (race_on_cuda if device_type == "cuda" else race_on_cpu)(ranks)
+    {"cpu": race_on_cpu, "cuda": race_on_cuda, "network": race_on_network}[device_type](ranks)
     dist.destroy_process_group()
 
 
 def set_variables(device_type: str, ranks: int, nccl: Path | None) -> None:
     """Sets what the ranks must find in their environment when they start."""
     os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
-    if device_type == "cpu":
+    if device_type != "cuda":
         return
     os.environ.update(NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1", NCCL_NET="Socket")
     os.environ.update(NCCL_RAS_ENABLE="0", NCCL_GIN_ENABLE="0")
@@ -223,14 +246,16 @@ def set_variables(device_type: str, ranks: int, nccl: Path | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
-    parser.add_argument("--ranks", type=int, help="default: 2 on the CPU, 4 with CUDA")
+    parser.add_argument("--device", choices=["cpu", "cuda", "network"], required=True)
+    parser.add_argument("--ranks", type=int, help="default: 2 on the CPU, and otherwise 4")
     parser.add_argument("--nccl", type=Path, help="a libnccl.so.2 to use in place of PyTorch's")
     parser.add_argument("--timeout-s", type=float, default=180, help="for the whole run")
     arguments = parser.parse_args()
     ranks = arguments.ranks or (2 if arguments.device == "cpu" else 4)
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
+    if arguments.device == "network" and "UNJAM_TEST_NAMESPACES" not in os.environ:
+        parser.error("--device network runs under tests/network/in_hosts, a host for each rank")
     if arguments.nccl and not arguments.nccl.is_file():
         parser.error(f"{arguments.nccl} is not a file")
     set_variables(arguments.device, ranks, arguments.nccl)

@@ -26,6 +26,7 @@ constexpr std::size_t kLargeCallBytes = 256 * kMiB;
 
 struct Settings {
   std::string nccl_path;
+  bool tcp = false;
   int ranks = 4;
   int repeats = 9;
   std::vector<std::size_t> sizes{kKiB, 64 * kKiB, 4 * kMiB, 256 * kMiB};
@@ -115,6 +116,13 @@ void compare(Rank& rank, const Settings& settings) {
   }
 }
 
+void become_a_host(int rank) {
+  const std::string name = fmt::format("host{}", rank);
+  for (const char* variable : {"UNJAM_HOST_ID", "NCCL_HOSTID"}) setenv(variable, name.c_str(), 1);
+  for (const char* variable : {"UNJAM_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"})
+    setenv(variable, "lo", 1);
+}
+
 command::Placement place_processes(int ranks) {
   const command::Placement placement = command::choose_placement(ranks, DeviceKind::kCuda, false);
   if (placement.threads) {
@@ -133,6 +141,7 @@ int run_benchmark(const command::Launcher& launcher) {
       ->delimiter(',')
       ->transform(command::size_in_bytes())
       ->type_name("SIZE");
+  app.add_flag("--tcp", settings.tcp, "Make each rank a host of its own, on the loopback");
   app.callback([&settings] {
     for (const std::size_t bytes : settings.sizes) {
       if (bytes % sizeof(float) != 0) throw CLI::ValidationError("--sizes", "must divide by 4");
@@ -140,7 +149,10 @@ int run_benchmark(const command::Launcher& launcher) {
   });
   if (const std::optional<int> status = command::parse_arguments(app, launcher)) return *status;
   return launcher.run([&] { return place_processes(settings.ranks); },
-                      [&](Rank& rank) { compare(rank, settings); });
+                      [&](Rank& rank) {
+                        if (settings.tcp) become_a_host(rank.index());
+                        compare(rank, settings);
+                      });
 }
 
 }  // namespace
