@@ -29,7 +29,7 @@ SharedLanes lanes_shared_with(u32 member, bool mirrored) {
 GroupState& Groups::add(u64 key, std::vector<int> members) {
   const auto self = std::find(members.begin(), members.end(), rank_.rank) - members.begin();
   auto group = std::make_unique<GroupState>(key, std::move(members), static_cast<int>(self));
-  if (lanes_ + group->lanes.size() > kMaxLanes) {
+  if (!has_room_for(group->size())) {
     core::fail(Code::kOutOfMemory, "rank {}'s groups would have more than {} lanes", rank_.rank,
                kMaxLanes);
   }

@@ -24,6 +24,9 @@ class Groups {
  public:
   explicit Groups(Rank& rank) : rank_(rank), alarm_(rank.daemon.view().board->alarm) {}
 
+  bool has_room_for(std::size_t members) const {
+    return lanes_ + lane_count(static_cast<u32>(members)) <= kMaxLanes;
+  }
   GroupState& add(u64 key, std::vector<int> members);
   // Tells the members that no more calls will come from here, so that they need not wait for any.
   void leave(GroupState& group);
@@ -34,6 +37,10 @@ class Groups {
   void release_if_unused(GroupState& group);
   // Returns the memory of groups that nobody can touch any more.
   void free_released();
+  // Whether some of that memory waits for a daemon to say that it has let go.
+  bool awaits_daemon() const {
+    return !released_.empty() && !rank_.daemon.is_quiet(released_.back().epoch);
+  }
 
   // Only a group's first failure counts.
   void fail(GroupState& group, const Status& status, Tell tell);

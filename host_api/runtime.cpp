@@ -142,8 +142,32 @@ u64 Runtime::next_key(std::span<const int> members) {
   return mix(hash, groups_made_[hash]++);
 }
 
+bool Runtime::has_room_for(std::size_t members) {
+  const std::lock_guard lock(rank.mutex);
+  groups.free_released();
+  return groups.has_room_for(members);
+}
+
+// Only a daemon that runs lets go of them. Making a group starts one, but not on a rank that is
+// full.
+void Runtime::reclaim_dropped_groups() noexcept {
+  const auto awaits_daemon = [this] {
+    const std::lock_guard lock(rank.mutex);
+    return groups.awaits_daemon();
+  };
+  try {
+    if (!awaits_daemon()) return;
+    const Request errand = make_request(rank, *uploads_, barrier(), {});
+    submitter.start({&errand, 1}, std::nullopt);
+    for (const auto end = Clock::now() + 100ms; awaits_daemon() && Clock::now() < end;)
+      sleep_for(200us);
+  } catch (const std::exception&) {  // The group is refused, with its own cause.
+  }
+}
+
 GroupState& Runtime::make_group(u64 key, std::vector<int> members) {
   GroupState* group = nullptr;
+  if (!has_room_for(members.size())) reclaim_dropped_groups();
   try {
     {
       const std::lock_guard lock(rank.mutex);
@@ -161,6 +185,7 @@ GroupState& Runtime::make_group(u64 key, std::vector<int> members) {
       groups.fail(*group, error.status(), Tell::kPeers);
     }
     drop_group(*group);
+    if (error.code() == Code::kOutOfMemory) reclaim_dropped_groups();  // For the next attempt.
     throw;
   }
 }

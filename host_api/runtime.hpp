@@ -42,6 +42,8 @@ class Runtime {
 
  private:
   void agree_with_peers();
+  bool has_room_for(std::size_t members);
+  void reclaim_dropped_groups() noexcept;
   void stop_everything(const Status& status);
   bool has_drained();
   bool wait_for_jobs(std::chrono::milliseconds limit);

@@ -34,9 +34,6 @@ std::string_view obstacle_to(const Scenario& scenario, const StressOptions& opti
   if (placement.gpus == 0 && on_nccl && scenario.has(kAsync)) {
     return "without a GPU, NCCL's ABI has no async calls";
   }
-  if (placement.gpus == 0 && options.all && scenario.has(kHuge)) {
-    return "it takes 5 GiB of the host's memory; name it to run it";
-  }
   if (placement.threads && scenario.has(kProcesses | kKills)) return "its ranks must be processes";
   if (placement.mps && scenario.has(kKills)) return "killing a client of MPS harms the others";
   if (placement.mps && scenario.has(kOwnShm)) return "MPS needs the host's /dev/shm";

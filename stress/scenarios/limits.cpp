@@ -76,9 +76,10 @@ void too_many_groups(Actor& actor) {
   actor.expect_usable(actor.world());
 
   actor.begin(Step::kTearingDown);
+  while (context.counters().live_daemons != 0) std::this_thread::sleep_for(1ms);
   groups.clear();
-  actor.expect_usable(actor.world());
-  // Lanes come back once the daemon has let go of them. A group fails on all members or on none.
+  // Lanes come back once a daemon has let go of them, and none is running. A group fails on all
+  // members or on none.
   Membership group;
   const auto make_group = [&] { group = actor.split(); };
   for (int tries = 1; !Actor::attempt(make_group).ok(); ++tries) {
@@ -99,8 +100,7 @@ Scenarios limit_scenarios() {
        kNative,
        too_many_calls,
        {{"UNJAM_MAX_PENDING", ""}}},
-      {"too_many_groups", "more groups than there are lanes for", 2, kNative | kHuge,
-       too_many_groups},
+      {"too_many_groups", "more groups than there are lanes for", 2, kNative, too_many_groups},
   };
 }
 

@@ -21,7 +21,6 @@ enum Trait : unsigned {
   kOwnShm = 1U << 5U,     ///< Gets an empty /dev/shm of 64 MB, and must leave nothing behind.
   kSleeps = 1U << 6U,     ///< Mostly waits, and so may run beside others.
   kUnjoined = 1U << 7U,   ///< Its body does the joining.
-  kHuge = 1U << 8U,       ///< Takes 5 GiB, so on the CPU it runs only when it is named.
 };
 
 struct Scenario {
