@@ -27,7 +27,8 @@ bool shake_hands(Handshake caller, Handshake callee, std::size_t flipped = ~std:
   std::string bytes(callee.challenge());
   std::array states{Handshake::State::kUnderWay, Handshake::State::kUnderWay};
   for (std::size_t turn = 0; turn < 3; ++turn) {
-    if (flipped / 8 < bytes.size()) bytes[flipped / 8] ^= static_cast<char>(1 << flipped % 8);
+    if (flipped / 8 < bytes.size())
+      bytes[flipped / 8] = static_cast<char>(bytes[flipped / 8] ^ 1 << flipped % 8);
     flipped -= 8 * bytes.size();
     std::string reply;
     for (const char byte : bytes)
