@@ -60,7 +60,9 @@ UNJAM_PORTABLE constexpr T most(T a, T b) {
 UNJAM_PORTABLE constexpr u64 divide_up(u64 value, u64 by) { return (value + by - 1) / by; }
 UNJAM_PORTABLE constexpr u64 round_up(u64 value, u64 to) { return divide_up(value, to) * to; }
 
-// A set of ranks is a mask.
+constexpr u32 kMaxJobRanks = 4096;
+
+// A host has at most so many ranks, and a lane so many members. A set of those is a mask.
 constexpr u32 kMaxRanks = 64;
 UNJAM_PORTABLE constexpr u64 only(u32 rank) { return u64{1} << rank; }
 UNJAM_PORTABLE constexpr u64 all_of(u32 ranks) { return ranks == 64 ? ~u64{0} : only(ranks) - 1; }

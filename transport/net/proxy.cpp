@@ -49,9 +49,11 @@ void ProxiedLane::begin_call() {
   if (proxy_.is_asleep_.exchange(false, std::memory_order_relaxed)) proxy_.wake();
 }
 
-Proxy::Proxy(const Key& secret, int rank, Nanoseconds link_timeout,
+Proxy::Proxy(const Key& secret, int rank, const NetworkSettings& settings,
              std::vector<Interface> interfaces)
-    : credentials_{secret, {static_cast<u32>(rank), kProtocol, random_key()[0]}, link_timeout},
+    : credentials_{secret,
+                   {static_cast<u32>(rank), kProtocol, random_key()[0]},
+                   settings.link_timeout},
       interfaces_(std::move(interfaces)),
       wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!wake_) fail_system("create an event descriptor");

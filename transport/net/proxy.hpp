@@ -6,6 +6,7 @@
 
 #include "base/thread.hpp"
 #include "transport/net/far_peer.hpp"
+#include "transport/net/root.hpp"
 
 namespace unjam::core {
 
@@ -45,7 +46,8 @@ class Proxy {
   using Delivery = std::pair<int, Message>;
 
   // Listens on each of the interfaces. Throws if it cannot.
-  Proxy(const Key& secret, int rank, Nanoseconds link_timeout, std::vector<Interface> interfaces);
+  Proxy(const Key& secret, int rank, const NetworkSettings& settings,
+        std::vector<Interface> interfaces);
   ~Proxy() { close(Nanoseconds(0)); }
 
   // With the ports that it listens on.

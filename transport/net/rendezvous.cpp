@@ -66,7 +66,7 @@ void Rendezvous::begin() {
       fail(Code::kInvalidSetting, "no network interface with an address matches {:?}",
            settings_.interfaces);
     }
-    auto proxy = std::make_unique<Proxy>(secret_, rank_, settings_.link_timeout, interfaces);
+    auto proxy = std::make_unique<Proxy>(secret_, rank_, settings_, interfaces);
     if (rank_ == 0) {
       const u16 port = root_.addresses.front().port;
       UnsharedFile listener = listen_on_port(port);
