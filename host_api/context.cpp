@@ -11,18 +11,18 @@ using core::Access;
 using core::Runtime;
 
 void check_members(std::span<const int> ranks, int own, int size) {
-  core::u64 seen = 0;
+  core::RankSet seen;
   for (const int rank : ranks) {
     if (rank < 0 || rank >= size) {
       core::fail(Code::kInvalidArgument, "a group cannot have rank {}: the job has ranks 0 to {}",
                  rank, size - 1);
     }
-    if (core::contains(seen, rank)) {
+    if (seen.contains(rank)) {
       core::fail(Code::kInvalidArgument, "a group cannot have rank {} twice", rank);
     }
-    seen |= core::only(rank);
+    seen.insert(rank);
   }
-  if (!core::contains(seen, own)) {
+  if (!seen.contains(own)) {
     core::fail(Code::kInvalidArgument, "rank {} cannot make a group that it is not a member of",
                own);
   }

@@ -38,16 +38,18 @@ class GroupBuilder {
   };
 
   void choose_links() {
-    const u64 members = group_.rank_set();
-    const bool all_reach = std::all_of(group_.ranks.begin(), group_.ranks.end(), [&](int rank) {
-      return (rank_.device_peers[rank] & members) == members;
+    const bool spans_hosts = !(group_.rank_set & rank_.mesh.far_ranks()).empty();
+    u64 places = 0;
+    for (const int rank : group_.ranks) places |= only(rank_.seats[rank].place);
+    const bool all_reach = !spans_hosts && std::ranges::all_of(group_.ranks, [&](int rank) {
+      return (rank_.seats[rank].reach & places) == places;
     });
     group_.where = all_reach ? Where::kDevice : Where::kHost;
     const bool on_cpu = rank_.device->traits().ordinal < 0;
-    group_.rates = (members & far_ranks_) != 0 ? kNetworkRates
-                   : on_cpu                    ? kCpuRates
-                   : all_reach                 ? kGpuPeerRates
-                                               : kGpuHostRates;
+    group_.rates = spans_hosts ? kNetworkRates
+                   : on_cpu    ? kCpuRates
+                   : all_reach ? kGpuPeerRates
+                               : kGpuHostRates;
   }
 
   // Every member lays its lanes out alike, so one offset tells where all of them are.
@@ -82,13 +84,13 @@ class GroupBuilder {
     }
   }
 
-  bool is_far(u32 member) const { return contains(far_ranks_, group_.ranks[member]); }
+  bool is_far(u32 member) const { return rank_.mesh.is_far(group_.ranks[member]); }
 
   std::vector<std::pair<u32, int>> far_members_of(const HostLane& lane) const {
     std::vector<std::pair<u32, int>> far;
     for (u32 member = 0; member < lane.shape.members; ++member) {
       const int rank = group_.rank_in(lane, member);
-      if (contains(far_ranks_, rank)) far.emplace_back(member, rank);
+      if (rank_.mesh.is_far(rank)) far.emplace_back(member, rank);
     }
     return far;
   }
@@ -105,10 +107,10 @@ class GroupBuilder {
     for (u32 i = 0; i < group_.lanes.size(); ++i) {
       HostLane& lane = group_.lanes[i];
       if (outbox_at_[i + 1] == outbox_at_[i]) continue;
-      lane.proxied = &group_.proxied.emplace_back(
-          *rank_.mesh.proxy(),
-          MirrorLayout{lane.key, lane.shape, lane.inbox, group_.outboxes.get() + outbox_at_[i],
-                       lane.takes_data(), lane.sends_data(), far_members_of(lane)});
+      group_.proxied.push_back(
+          rank_.mesh.carry({lane.key, lane.shape, lane.inbox, group_.outboxes.get() + outbox_at_[i],
+                            lane.takes_data(), lane.sends_data(), far_members_of(lane)}));
+      lane.proxied = group_.proxied.back().get();
     }
   }
 
@@ -191,7 +193,6 @@ class GroupBuilder {
   Rank& rank_;
   GroupState& group_;
   GroupState* uploads_;
-  const u64 far_ranks_ = rank_.mesh.far_ranks();
   std::vector<u64> inbox_at_{0};  // By lane, and the total last.
   std::vector<u64> lane_at_{0};
   std::vector<u64> outbox_at_{0};

@@ -4,16 +4,16 @@
 // says otherwise.
 
 #include <atomic>
-#include <list>
 #include <mutex>
 #include <unordered_map>
 #include <vector>
 
+#include "base/rank_set.hpp"
 #include "collectives/cost_model.hpp"
 #include "daemon_kernel/device.hpp"
 #include "host_api/hazards.hpp"
 #include "transport/arena.hpp"
-#include "transport/net/proxy.hpp"
+#include "transport/far_lane.hpp"
 #include "unjam/status.hpp"
 
 namespace unjam::core {
@@ -36,7 +36,7 @@ struct HostLane {
   Lane* device = nullptr;
   std::byte* inbox = nullptr;
   LaneBoard* board = nullptr;
-  ProxiedLane* proxied = nullptr;  // If it has members on other hosts.
+  FarLane* proxied = nullptr;  // If it has members on other hosts.
 
   Place next{};
   Hazards hazards;
@@ -78,14 +78,11 @@ struct GroupState {
       : key(group_key),
         ranks(std::move(members)),
         self(own_index),
+        rank_set(ranks),
+        contacts(rank_set),
         lanes(lane_count(static_cast<u32>(ranks.size()))) {}
 
   u32 size() const { return static_cast<u32>(ranks.size()); }
-  u64 rank_set() const {
-    u64 set = 0;
-    for (const int rank : ranks) set |= only(rank);
-    return set;
-  }
   // The context's rank of one of a lane's members.
   int rank_in(const HostLane& lane, u32 member) const {
     if (lane.peer < 0) return ranks[member];
@@ -96,6 +93,8 @@ struct GroupState {
   const u64 key;  // The same on every member.
   const std::vector<int> ranks;
   const int self;
+  const RankSet rank_set;
+  RankSet contacts;  // The members that this rank deals with, and itself.
   bool internal = false;
   Where where = Where::kDevice;
   Rates rates{};
@@ -104,7 +103,8 @@ struct GroupState {
   Arena::Block private_memory;
   Arena::Block boards;
   Arena::Block outboxes;
-  std::list<ProxiedLane> proxied;  // After the memory that they use, so that they go first.
+  // After the memory that they use, so that they go first.
+  std::vector<std::unique_ptr<FarLane>> proxied;
 
   std::string name;
   Status status;
@@ -112,7 +112,7 @@ struct GroupState {
   u64 jobs = 0;
   u64 captured_jobs = 0;  // Of those.
   u64 splits_made = 0;
-  u64 left_with_graphs = 0;  // Members that have left, and whose calls nobody could count.
+  RankSet left_with_graphs;  // Members that have left, and whose calls nobody could count.
 
   std::mutex plans_mutex;
   std::unordered_map<u64, std::shared_ptr<const CachedPlan>> plans;  // Under plans_mutex.

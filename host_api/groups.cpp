@@ -66,7 +66,7 @@ void Groups::note_leaving(GroupState& group, int peer, const std::string& counts
   const SharedLanes lanes = lanes_shared_with(static_cast<u32>(member - group.ranks.begin()), true);
   for (u32 i = 0; i < lanes.size(); ++i) {
     HostLane& lane = group.lanes[lanes[i]];
-    if (made[i] == ~u64{0}) group.left_with_graphs |= only(peer);
+    if (made[i] == ~u64{0}) group.left_with_graphs.insert(peer);
     if (made[i] < lane.call_limit) lane.call_limit = made[i], lane.limited_by = peer;
     check_call_limit(group, lane);
   }
@@ -85,7 +85,7 @@ void Groups::release_if_unused(GroupState& group) {
   if (group.has_handle || group.jobs != 0) return;
   release_peer_memory();
   for (const int rank : group.ranks) rank_.mesh.send(rank, {Topic::kLetGo, Code::kOk, group.key});
-  released_by_[group.key] |= only(rank_.rank);
+  released_by_[group.key].insert(rank_.rank);
   std::erase_if(unoffered_, [&](const auto& entry) { return entry.first == &group; });
   for (const HostLane& lane : group.lanes) wide_lanes_ -= lane.staging ? 1 : 0;
   released_.push_back(
@@ -96,8 +96,8 @@ void Groups::free_released() {
   std::erase_if(released_, [&](const Released& released) {
     const GroupState& group = *released.group;
     // A peer may write a last credit after this rank's calls have finished.
-    const u64 holders = group.rank_set() & ~(released_by_[group.key] | stopped_);
-    if (holders != 0 || !rank_.daemon.is_quiet(released.epoch)) return false;
+    const RankSet holders = group.rank_set - released_by_[group.key] - stopped_;
+    if (!holders.empty() || !rank_.daemon.is_quiet(released.epoch)) return false;
     released_by_.erase(group.key);
     rank_.exchange.forget(group.key);
     lanes_ -= group.lanes.size();
@@ -172,7 +172,7 @@ void Groups::widen(GroupState& group, HostLane& lane) {
     try {
       staging = rank_.heaps.allocate(
           group.where, lane.shape.staging_bytes() * (lane.proxied != nullptr ? 2 : 1));
-      if (lane.proxied != nullptr) lane.proxied->set_staging(staging.get());
+      if (lane.proxied != nullptr) lane.proxied->set_staging(staging.get(), group.where);
     } catch (const Error&) {
       return;
     }
@@ -191,8 +191,8 @@ void Groups::offer_staging() {
     u64 offset = 0;  // A member that takes no data only has to agree.
     if (lane.staging) {
       offset = rank_.heaps.offset_of(group.where, lane.staging.get());
-      const u64 writers = lane.peer < 0 ? group.rank_set() : only(group.ranks[lane.peer]);
-      if (!rank_.heaps.is_mapped_by(group.where, writers & ~rank_.mesh.far_ranks(),
+      const RankSet writers = lane.peer < 0 ? group.rank_set : RankSet{group.ranks[lane.peer]};
+      if (!rank_.heaps.is_mapped_by(group.where, writers - rank_.mesh.far_ranks(),
                                     offset + lane.shape.staging_bytes())) {
         return false;
       }
@@ -205,7 +205,7 @@ void Groups::offer_staging() {
 
 void Groups::deliver(int peer, const Message& message) {
   if (message.topic == Topic::kLetGo) {
-    released_by_[message.key] |= only(peer);
+    released_by_[message.key].insert(peer);
     return;
   }
   const auto found = groups_.find(message.key);

@@ -61,7 +61,7 @@ class Groups {
 
   void deliver(int peer, const Message& message);
   // `peer` will never again touch this rank's memory.
-  void note_stopped(int peer) { stopped_ |= only(peer); }
+  void note_stopped(int peer) { stopped_.insert(peer); }
 
   // By key, the groups that have a handle or a job.
   const std::map<u64, std::unique_ptr<GroupState>>& all() const { return groups_; }
@@ -83,9 +83,9 @@ class Groups {
   std::function<std::string(const Disputed&)> describe_call_;
   std::map<u64, std::unique_ptr<GroupState>> groups_;
   std::vector<Released> released_;
-  std::map<u64, u64> released_by_;  // The ranks that have let go of each group.
+  std::map<u64, RankSet> released_by_;  // The ranks that have let go of each group.
   std::vector<std::pair<GroupState*, HostLane*>> unoffered_;
-  u64 stopped_ = 0;
+  RankSet stopped_;
   u64 lanes_ = 0;
   u64 wide_lanes_ = 0;
 };

@@ -18,6 +18,14 @@ inline u32 slots_for(const Settings& settings) {
   return settings.max_pending * (settings.holds_syncs ? 2 : 1) + kReserveSlots;
 }
 
+// Where a rank is.
+struct Seat {
+  u32 host;   // Hosts are numbered by their lowest ranks.
+  u8 place;   // Among its host's ranks, from the lowest.
+  u8 order;   // Its position in its host's preferred ring.
+  u64 reach;  // By place, the ranks of its host that its device reaches and is reached by.
+};
+
 // The services that every part of a context uses.
 struct Rank {
   Rank(std::string job_name, int own_rank, int job_size, Settings chosen,
@@ -36,8 +44,7 @@ struct Rank {
   Heaps heaps;
   std::vector<std::shared_ptr<void>> pinned_blocks;
   Arena pinned;
-  // By rank, the ranks that its device reaches and is reached by. Fixed once the job has joined.
-  std::vector<u64> device_peers;
+  std::vector<Seat> seats;  // By rank. Fixed once the job has joined.
 
   // Guards `daemon`, the groups and the job table. It is never held across a CUDA call, which can
   // wait for the driver's lock, so a timeout or an abort always gets through.

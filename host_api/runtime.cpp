@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "host_api/group_builder.hpp"
+#include "transport/net/secret.hpp"
 
 namespace unjam::core {
 namespace {
@@ -20,9 +21,30 @@ struct Card {
   u8 algorithm;
   u8 reproducible;
   u8 host_links;
-  u32 size;
+  u16 size;
+  u16 host;  // Its lowest rank.
   u64 nonce;
 };
+
+// `hosts` has the lowest rank of each rank's host, and `reached` what its device reaches, by place.
+std::vector<Seat> seats_of(std::span<const int> hosts, std::span<const u64> reached) {
+  std::vector<Seat> seats;
+  std::vector<std::vector<int>> by_host;
+  for (int rank = 0; rank < std::ssize(hosts); ++rank) {
+    if (hosts[rank] >= rank) by_host.emplace_back();
+    const auto host =
+        hosts[rank] >= rank ? static_cast<u32>(by_host.size() - 1) : seats[hosts[rank]].host;
+    const auto place = static_cast<u8>(by_host[host].size());
+    seats.push_back({host, place, place, reached[rank]});
+    by_host[host].push_back(rank);
+  }
+  for (Seat& seat : seats) {
+    for (const int other : by_host[seat.host]) {
+      if (!contains(reached[other], seat.place)) seat.reach &= ~only(seats[other].place);
+    }
+  }
+  return seats;
+}
 
 // Closed contexts that a queued kernel or a live graph may still use. Never destroyed: at exit,
 // CUDA may be gone already.
@@ -89,16 +111,18 @@ void Runtime::agree_with_peers() {
   std::iota(everyone.begin(), everyone.end(), 0);
   const Settings& settings = rank.settings;
   Memory& memory = rank.device->memory();
+  const RankSet near = RankSet::range(0, rank.size) - rank.mesh.far_ranks();
   const Card own{memory.id(),
                  rank.device->traits().ordinal >= 0,
                  static_cast<u8>(settings.algorithm ? 1 + static_cast<u8>(*settings.algorithm) : 0),
                  settings.reproducible,
                  settings.host_links,
-                 static_cast<u32>(rank.size),
+                 static_cast<u16>(rank.size),
+                 static_cast<u16>(near.front()),
                  random_key()[0]};
   const std::vector<Card> cards = rank.exchange.gather(kCardsKey, everyone, own, "join");
 
-  u64 reached = 0;
+  std::vector<int> hosts;
   for (int peer = 0; peer < rank.size; ++peer) {
     const Card& card = cards[peer];
     const char* differs = card.size != own.size                   ? "the job's size"
@@ -110,20 +134,23 @@ void Runtime::agree_with_peers() {
     if (differs != nullptr) {
       fail(Code::kInvalidSetting, "rank {} and rank {} differ in {}", rank.rank, peer, differs);
     }
-    if (!contains(rank.mesh.far_ranks(), peer) && memory.reaches(card.device) &&
-        (!settings.host_links || peer == rank.rank)) {
-      reached |= only(peer);
-    }
+    hosts.push_back(card.host);
   }
-  rank.device_peers = rank.exchange.gather(kReachKey, everyone, reached, "join");
-  for (int a = 0; a < rank.size; ++a) {
-    for (int b = 0; b < rank.size; ++b) {
-      if (!contains(rank.device_peers[b], a)) rank.device_peers[a] &= ~only(b);
+  u64 reached = 0;
+  for (u32 place = 0; const int peer : near) {
+    if (memory.reaches(cards[peer].device) && (!settings.host_links || peer == rank.rank)) {
+      reached |= only(place);
     }
+    ++place;
+  }
+  rank.seats = seats_of(hosts, rank.exchange.gather(kReachKey, everyone, reached, "join"));
+  RankSet device_peers;
+  for (const int peer : near) {
+    if (contains(rank.seats[rank.rank].reach, rank.seats[peer].place)) device_peers.insert(peer);
   }
 
   // This makes the heap's first segment. Peers map it before the first group exists.
-  rank.heaps.open(cards[0].nonce, rank.device_peers[rank.rank]);
+  rank.heaps.open(cards[0].nonce, device_peers);
   {
     const std::lock_guard lock(rank.mutex);
     uploads_ = &groups.add(kUploadsKey, {rank.rank});

@@ -97,7 +97,11 @@ Contacts Bootstrap::connect(Nanoseconds timeout) {
   }
   listener_ = {};  // The name is free before any peer can finish, and join again under it.
   callers_.clear();
-  return {std::move(peers_), rendezvous_->far_ranks(), rendezvous_->finish()};
+  RankSet far;
+  for (u64 rest = rendezvous_->far_ranks(); rest != 0; rest = without_first(rest)) {
+    far.insert(static_cast<int>(first_of(rest)));
+  }
+  return {std::move(peers_), far, rendezvous_->finish()};
 }
 
 void Bootstrap::hear_from_afar() {

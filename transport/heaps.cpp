@@ -13,18 +13,22 @@ constexpr u64 kSegmentBytes = 6 * kMiB;
 
 }  // namespace
 
-Heaps::Heap::Heap(Heaps& heaps, Where where, int size)
-    : arena([&heaps, where](u64 bytes) { return heaps.grow(where, bytes); }),
-      views(size),
-      accepted(size) {}
+Heaps::Heap::Heap(Heaps& heaps, Where where)
+    : arena([&heaps, where](u64 bytes) { return heaps.grow(where, bytes); }) {}
 
 Heaps::Heaps(Memory& memory, Mesh& mesh, int rank, int size)
     : memory_(memory),
       mesh_(mesh),
       rank_(rank),
       size_(size),
-      device_(*this, Where::kDevice, size),
-      host_(*this, Where::kHost, size) {}
+      device_(*this, Where::kDevice),
+      host_(*this, Where::kHost) {}
+
+void Heaps::open(u64 job_key, RankSet device_peers) {
+  job_key_ = job_key;
+  host_peers_ = RankSet::range(0, size_) - mesh_.far_ranks();
+  device_peers_ = std::move(device_peers);
+}
 
 Heaps::View& Heaps::view_of(int rank, Where where) {
   View& view = heap(where).views[rank];
@@ -52,8 +56,7 @@ std::span<std::byte> Heaps::grow(Where where, u64 wanted) {
     heap(where).accepted[rank_] = own.mapped;
     if (where == Where::kDevice) device_bytes_ = own.mapped;
   }
-  for (int peer = 0; peer < size_; ++peer) {
-    if (where == Where::kDevice && !contains(device_peers_, peer)) continue;
+  for (const int peer : where == Where::kDevice ? device_peers_ : host_peers_) {
     mesh_.send(peer,
                {Topic::kSegment, Code::kOk, static_cast<u64>(where), offset, bytes, {}, segment});
   }
@@ -70,12 +73,9 @@ u64 Heaps::device_bytes() const {
   return device_bytes_;
 }
 
-bool Heaps::is_mapped_by(Where where, u64 ranks, u64 end) {
+bool Heaps::is_mapped_by(Where where, const RankSet& ranks, u64 end) {
   const std::lock_guard lock(mutex_);
-  for (; ranks != 0; ranks = without_first(ranks)) {
-    if (heap(where).accepted[first_of(ranks)] < end) return false;
-  }
-  return true;
+  return std::ranges::all_of(ranks, [&](int rank) { return heap(where).accepted[rank] >= end; });
 }
 
 std::byte* Heaps::base_of(int rank, Where where, u64 end) {

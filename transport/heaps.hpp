@@ -4,6 +4,7 @@
 // those of its peers whole, so an offset is all that it takes to name a block to a peer.
 
 #include <deque>
+#include <map>
 
 #include "transport/arena.hpp"
 #include "transport/memory.hpp"
@@ -16,7 +17,7 @@ class Heaps {
   Heaps(Memory& memory, Mesh& mesh, int rank, int size);
 
   // Before anything is allocated or mapped. Only `device_peers` get the device heap.
-  void open(u64 job_key, u64 device_peers) { job_key_ = job_key, device_peers_ = device_peers; }
+  void open(u64 job_key, RankSet device_peers);
 
   // May grow the heap, which peers then map when they get round to it.
   Arena::Block allocate(Where where, u64 bytes) { return heap(where).arena.allocate(bytes); }
@@ -24,7 +25,7 @@ class Heaps {
   u64 device_bytes() const;
 
   // Whether all of `ranks` have mapped this rank's heap up to `end`.
-  bool is_mapped_by(Where where, u64 ranks, u64 end);
+  bool is_mapped_by(Where where, const RankSet& ranks, u64 end);
 
   // Where `rank`'s heap starts here. Throws unless it is mapped up to `end`.
   std::byte* base_of(int rank, Where where, u64 end);
@@ -43,12 +44,12 @@ class Heaps {
   };
 
   struct Heap {
-    Heap(Heaps& heaps, Where where, int size);
+    Heap(Heaps& heaps, Where where);
 
     Arena arena;
-    std::vector<View> views;    // Of each rank's heap; under mapping_.
-    std::vector<u64> accepted;  // How far each rank has mapped this one's; under mutex_.
-    std::byte* base = nullptr;  // Under mutex_.
+    std::map<int, View> views;    // Of each near rank's heap; under mapping_.
+    std::map<int, u64> accepted;  // How far each rank has mapped this one's; under mutex_.
+    std::byte* base = nullptr;    // Under mutex_.
   };
 
   Heap& heap(Where where) { return where == Where::kDevice ? device_ : host_; }
@@ -60,7 +61,8 @@ class Heaps {
   u64 job_key_ = 0;
   int rank_;
   int size_;
-  u64 device_peers_ = 0;
+  RankSet host_peers_;
+  RankSet device_peers_;
   std::mutex mapping_;  // Held across CUDA calls, so the monitor never takes it.
   mutable std::mutex mutex_;
   std::deque<std::pair<int, Message>> delivered_;

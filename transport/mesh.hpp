@@ -10,7 +10,8 @@
 
 #include "base/clock.hpp"
 #include "base/file.hpp"
-#include "base/portable.hpp"
+#include "base/rank_set.hpp"
+#include "transport/far_lane.hpp"
 #include "unjam/status.hpp"
 
 namespace unjam::core {
@@ -62,8 +63,6 @@ struct Envelope {
 std::string encode(const Message& message);
 std::optional<Message> decode(std::string_view datagram);
 
-class Proxy;
-
 class Mesh {
  public:
   using Handler = std::function<void(int peer, Message message)>;
@@ -79,9 +78,18 @@ class Mesh {
   virtual void poll(std::chrono::milliseconds limit, const Handler& handler) = 0;
   virtual void wake() = 0;
 
-  // The ranks on other hosts, and if there are any, what carries lanes to them. Fixed by the join.
-  virtual u64 far_ranks() const { return 0; }
-  virtual Proxy* proxy() const { return nullptr; }
+  // The ranks on other hosts. Fixed by the join.
+  virtual const RankSet& far_ranks() const = 0;
+  bool is_far(int rank) const { return far_ranks().contains(rank); }
+
+  // A far peer stays connected, so that its death is noticed, while it has more holds than let_gos
+  // or shares a lane that is not lazy. These two do nothing for other ranks.
+  virtual void hold(int peer) = 0;
+  virtual void let_go(int peer) = 0;
+  // The layout must have far members.
+  virtual std::unique_ptr<FarLane> carry(MirrorLayout layout) = 0;
+  // Forgets what `peer` has sent for a lazy lane that this rank will never make.
+  virtual void drop_parked(int peer, u64 lane) = 0;
 
   // Sends what it still can, and hangs up. poll() must not be running.
   virtual void close() = 0;

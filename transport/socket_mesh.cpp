@@ -33,6 +33,19 @@ struct Datagram {
   msghdr header{};
 };
 
+class LaneOverSockets final : public FarLane {
+ public:
+  LaneOverSockets(Proxy& proxy, MirrorLayout layout) : lane_(proxy, std::move(layout)) {}
+
+  void begin_call() override { lane_.begin_call(); }
+  void end_call() override { lane_.end_call(); }
+  bool reaches_device_memory() const override { return false; }
+  void set_staging(std::byte* staging, Where /*where*/) override { lane_.set_staging(staging); }
+
+ private:
+  ProxiedLane lane_;
+};
+
 }  // namespace
 
 // A broken socket shows when it is read.
@@ -61,16 +74,32 @@ void SocketMesh::open(Contacts contacts) {
   const std::lock_guard lock(mutex_);
   for (std::size_t i = 0; i < contacts.sockets.size(); ++i)
     connections_[i].socket = std::move(contacts.sockets[i]);
-  if (contacts.far_ranks != 0) {
+  if (!contacts.far_ranks.empty()) {
     proxy_ = std::move(contacts.proxy);
     proxy_->notify_with([this] { wake(); });
-    far_ranks_.store(contacts.far_ranks, std::memory_order_release);  // Pairs with far_ranks.
+    far_ranks_ = std::move(contacts.far_ranks);
+    has_proxy_.store(true, std::memory_order_release);  // Pairs with far_ranks.
   }
   wake();
 }
 
+const RankSet& SocketMesh::far_ranks() const {
+  // Pairs with the release in open, which publishes the set and the proxy.
+  return has_proxy_.load(std::memory_order_acquire) ? far_ranks_ : nobody_;
+}
+
+void SocketMesh::hold(int /*peer*/) {}
+
+void SocketMesh::let_go(int /*peer*/) {}
+
+std::unique_ptr<FarLane> SocketMesh::carry(MirrorLayout layout) {
+  return std::make_unique<LaneOverSockets>(*proxy_, std::move(layout));
+}
+
+void SocketMesh::drop_parked(int /*peer*/, u64 /*lane*/) {}
+
 void SocketMesh::send(int peer, Message message) {
-  if (contains(far_ranks(), peer)) {
+  if (is_far(peer)) {
     if (crosses_hosts(message.topic)) proxy_->send(peer, message);
     return;
   }
@@ -82,7 +111,7 @@ void SocketMesh::send(int peer, Message message) {
 }
 
 bool SocketMesh::is_backed_up(int peer) {
-  if (contains(far_ranks(), peer)) return proxy_->is_backed_up(peer);
+  if (is_far(peer)) return proxy_->is_backed_up(peer);
   const std::lock_guard lock(mutex_);
   return !connections_[peer].unsent.empty();
 }
@@ -111,10 +140,10 @@ void SocketMesh::poll(std::chrono::milliseconds limit, const Handler& handler) {
   for (std::size_t peer = 0; peer < connections_.size(); ++peer) {
     if (watched[peer].revents != 0) receive(static_cast<int>(peer), handler);
   }
-  if (far_ranks() == 0) return;
+  if (far_ranks().empty()) return;
   // Ranks of this host have met through the proxy too.
   for (auto& [peer, message] : proxy_->take([](const Message&) { return true; })) {
-    if (contains(far_ranks(), peer)) handler(peer, std::move(message));
+    if (is_far(peer)) handler(peer, std::move(message));
   }
 }
 
@@ -151,7 +180,7 @@ void SocketMesh::receive(int peer, const Handler& handler) {
 void SocketMesh::wake() { eventfd_write(wake_.get(), 1); }
 
 void SocketMesh::close() {
-  if (far_ranks() != 0) proxy_->close(kLongestFlush);
+  if (!far_ranks().empty()) proxy_->close(kLongestFlush);
   const std::lock_guard lock(mutex_);
   for (Connection& connection : connections_) {
     flush(connection);

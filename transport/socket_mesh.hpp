@@ -13,12 +13,14 @@
 
 namespace unjam::core {
 
+class Proxy;
+
 // For connections that no mesh has yet. A send returns false if the socket is full for now.
 bool try_send(int socket, Message& message);
 
 struct Contacts {
   std::vector<UnsharedFile> sockets;  // By rank; empty for this one and the far ones.
-  u64 far_ranks;
+  RankSet far_ranks;
   std::shared_ptr<Proxy> proxy;
 };
 
@@ -33,9 +35,11 @@ class SocketMesh final : public Mesh {
   bool is_backed_up(int peer) override;
   void poll(std::chrono::milliseconds limit, const Handler& handler) override;
   void wake() override;
-  // Pairs with the release in open, which publishes the proxy.
-  u64 far_ranks() const override { return far_ranks_.load(std::memory_order_acquire); }
-  Proxy* proxy() const override { return far_ranks() != 0 ? proxy_.get() : nullptr; }
+  const RankSet& far_ranks() const override;
+  void hold(int peer) override;
+  void let_go(int peer) override;
+  std::unique_ptr<FarLane> carry(MirrorLayout layout) override;
+  void drop_parked(int peer, u64 lane) override;
   void close() override;
 
  private:
@@ -50,7 +54,9 @@ class SocketMesh final : public Mesh {
   std::mutex mutex_;
   std::vector<Connection> connections_;
   File wake_;
-  std::atomic<u64> far_ranks_ = 0;
+  std::atomic<bool> has_proxy_ = false;
+  const RankSet nobody_;
+  RankSet far_ranks_;
   std::shared_ptr<Proxy> proxy_;  // Last, since its thread uses wake_.
 };
 

@@ -60,7 +60,7 @@ void Monitor::handle(int peer, Message message) {
     case Topic::kDeadlock: return doctor_.carry_out(message);
     case Topic::kReported: return jobs_.note_reported();
     case Topic::kGoodbye:
-      said_goodbye_ |= only(peer);
+      said_goodbye_.insert(peer);
       doctors_survey_.note_goodbye(peer);
       if (message.code == Code::kOk) groups_.note_stopped(peer);
       return;
@@ -78,10 +78,10 @@ void Monitor::mourn() {
     const int peer = gone.rank;
     if (Clock::now() < gone.fails_at) return false;
     // After a goodbye the call counts tell which groups are stranded, except where graphs replay.
-    const bool died = !contains(said_goodbye_, peer);
+    const bool died = !said_goodbye_.contains(peer);
     if (died) groups_.note_stopped(peer);
     const auto stranded = [&](const GroupState& group) {
-      return contains(died ? group.rank_set() : group.left_with_graphs, peer);
+      return (died ? group.rank_set : group.left_with_graphs).contains(peer);
     };
     const std::string fate = !died               ? "has destroyed its context"
                              : gone.fate.empty() ? "has exited or been killed"

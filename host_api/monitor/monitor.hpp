@@ -43,7 +43,7 @@ class Monitor {
   Doctor doctor_{rank_, groups_, jobs_, doctors_survey_, status_};
   Service thread_;
   std::atomic<bool> stopping_ = false;
-  u64 said_goodbye_ = 0;
+  RankSet said_goodbye_;
   std::vector<Gone> gone_;
 };
 

@@ -118,8 +118,10 @@ void Observer::add_job(const JobRecord& record, Clock::time_point now, SiteList*
   for (const StartedCall& call : record.started) {
     const GroupState& group = *call.group;
     const HostLane& lane = *call.lane;
-    const u64 members =
-        lane.peer < 0 ? group.rank_set() : only(rank_.rank) | only(group.ranks[lane.peer]);
+    u64 members = only(rank_.rank);
+    for (u32 member = 0; member < lane.shape.members; ++member) {
+      members |= only(group.rank_in(lane, member));
+    }
     const u64 others = members & ~only(rank_.rank);
     if (others == 0 || !group.status.ok()) continue;
     const bool tagged = lane.shape.tagged;

@@ -17,11 +17,17 @@ class Network::End final : public core::Mesh {
     network_.inboxes_[rank_].woken = true;
     network_.world_.wake(&network_.inboxes_[rank_]);
   }
+  const core::RankSet& far_ranks() const override { return far_ranks_; }
+  void hold(int /*peer*/) override {}
+  void let_go(int /*peer*/) override {}
+  std::unique_ptr<core::FarLane> carry(core::MirrorLayout /*layout*/) override { return {}; }
+  void drop_parked(int /*peer*/, core::u64 /*lane*/) override {}
   void close() override { network_.hang_up(rank_); }
 
  private:
   Network& network_;
   int rank_;
+  const core::RankSet far_ranks_;  // All share a host.
 };
 
 Network::Network(World& world, int ranks)

@@ -1,0 +1,131 @@
+#pragma once
+
+// A set of a job's ranks, kept as runs: a few neighbours are small, and so is the whole job.
+
+#include <algorithm>
+#include <initializer_list>
+#include <iterator>
+#include <span>
+#include <vector>
+
+#include "base/portable.hpp"
+
+namespace unjam::core {
+
+class RankSet {
+ public:
+  struct Run {
+    u16 first;
+    u16 end;  // One past the last.
+
+    bool operator==(const Run&) const = default;
+  };
+  static_assert(kMaxJobRanks <= 0xffff);
+
+  // In rising order.
+  class Iterator {
+   public:
+    using value_type = int;
+    using difference_type = std::ptrdiff_t;
+
+    Iterator() = default;
+    explicit Iterator(const Run* run) : run_(run) {}
+
+    int operator*() const { return run_->first + step_; }
+    Iterator& operator++() {
+      if (run_->first + ++step_ == run_->end) ++run_, step_ = 0;
+      return *this;
+    }
+    Iterator operator++(int) {
+      const Iterator before = *this;
+      return ++*this, before;
+    }
+    bool operator==(const Iterator&) const = default;
+
+   private:
+    const Run* run_ = nullptr;
+    int step_ = 0;
+  };
+
+  RankSet() = default;
+  RankSet(std::initializer_list<int> ranks) : RankSet(std::span(ranks.begin(), ranks.end())) {}
+  explicit RankSet(std::span<const int> ranks) {
+    for (const int rank : ranks) insert(rank);
+  }
+  // The ranks from `first` up to, but without, `end`.
+  static RankSet range(int first, int end) {
+    RankSet set;
+    set.append(first, end);
+    return set;
+  }
+
+  bool empty() const { return runs_.empty(); }
+  std::size_t size() const {
+    std::size_t count = 0;
+    for (const Run run : runs_) count += run.end - run.first;
+    return count;
+  }
+  bool contains(int rank) const {
+    const auto run = std::ranges::upper_bound(runs_, rank, {}, &Run::end);
+    return run != runs_.end() && run->first <= rank;
+  }
+  int front() const { return runs_.front().first; }
+  Iterator begin() const { return Iterator(runs_.data()); }
+  Iterator end() const { return Iterator(runs_.data() + runs_.size()); }
+  // No two of them touch.
+  std::span<const Run> runs() const { return runs_; }
+
+  void insert(int rank) {
+    if (empty() || rank >= runs_.back().end) return append(rank, rank + 1);
+    if (!contains(rank)) *this |= range(rank, rank + 1);
+  }
+  void erase(int rank) {
+    if (contains(rank)) *this -= range(rank, rank + 1);
+  }
+
+  friend RankSet operator|(const RankSet& a, const RankSet& b) {
+    return combine(a, b, [](bool in_a, bool in_b) { return in_a || in_b; });
+  }
+  friend RankSet operator&(const RankSet& a, const RankSet& b) {
+    return combine(a, b, [](bool in_a, bool in_b) { return in_a && in_b; });
+  }
+  friend RankSet operator-(const RankSet& a, const RankSet& b) {
+    return combine(a, b, [](bool in_a, bool in_b) { return in_a && !in_b; });
+  }
+  RankSet& operator|=(const RankSet& other) { return *this = *this | other; }
+  RankSet& operator&=(const RankSet& other) { return *this = *this & other; }
+  RankSet& operator-=(const RankSet& other) { return *this = *this - other; }
+  bool operator==(const RankSet&) const = default;
+
+ private:
+  void append(int first, int end) {
+    if (first >= end) return;
+    if (empty() || runs_.back().end != first) runs_.push_back({static_cast<u16>(first), 0});
+    runs_.back().end = static_cast<u16>(end);
+  }
+
+  // Where runs begin and end, in order. After an odd number of these, ranks are in the set.
+  int edge(std::size_t index) const {
+    if (index == 2 * runs_.size()) return 0x10000;
+    return index % 2 == 0 ? runs_[index / 2].first : runs_[index / 2].end;
+  }
+
+  template <class Keeps>
+  static RankSet combine(const RankSet& a, const RankSet& b, Keeps keeps) {
+    RankSet set;
+    std::size_t i = 0;
+    std::size_t j = 0;
+    for (int at = 0; i != 2 * a.runs_.size() || j != 2 * b.runs_.size();) {
+      const int next = least(a.edge(i), b.edge(j));
+      if (keeps(i % 2 != 0, j % 2 != 0)) set.append(at, next);
+      if (i != 2 * a.runs_.size() && a.edge(i) == next) ++i;
+      if (j != 2 * b.runs_.size() && b.edge(j) == next) ++j;
+      at = next;
+    }
+    return set;
+  }
+
+  std::vector<Run> runs_;
+};
+
+}  // namespace unjam::core

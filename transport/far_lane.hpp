@@ -1,0 +1,25 @@
+#pragma once
+
+// A lane whose edges to other hosts the mesh carries for as long as this lives. Any thread may use
+// it.
+
+#include "transport/memory.hpp"
+#include "transport/net/lane_mirror.hpp"
+
+namespace unjam::core {
+
+class FarLane {
+ public:
+  virtual ~FarLane() = default;
+
+  // These bracket each call, and neither waits.
+  virtual void begin_call() = 0;
+  virtual void end_call() = 0;
+
+  // Whether its wide staging may lie on the device.
+  virtual bool reaches_device_memory() const = 0;
+  // Before it is offered. Outgoing slots follow the incoming ones.
+  virtual void set_staging(std::byte* staging, Where where) = 0;
+};
+
+}  // namespace unjam::core
