@@ -1,5 +1,5 @@
-add_executable(unjam_network_tests faults_test.cpp launch_test.cpp)
-target_link_libraries(unjam_network_tests PRIVATE unjam_test_support unjam_options)
+add_executable(unjam_network_tests faults_test.cpp launch_test.cpp proxy_test.cpp)
+target_link_libraries(unjam_network_tests PRIVATE unjam_transport unjam_test_support unjam_options)
 target_compile_options(unjam_network_tests PRIVATE -O0)
 unjam_compile_as_one(unjam_network_tests)
 

@@ -92,12 +92,13 @@ TEST(Ids, FromOtherMakersHaveNoRoot) {
 
 // One end of a tagged lane of two, with each of its memories in a block of exactly its size.
 struct LaneEnd {
-  explicit LaneEnd(u32 self)
+  explicit LaneEnd(u32 self, bool is_lazy = false)
       : shape{2, static_cast<u8>(self), 2, true, 64, 4096},
         inbox(shape.inbox_bytes()),
         outbox(shape.inbox_bytes()),
         staging(2 * shape.staging_bytes()),
-        mirror({7, shape, inbox.data(), outbox.data(), true, true, {{1 - self, 1 - self}}}),
+        mirror(
+            {7, shape, inbox.data(), outbox.data(), true, true, {{1 - self, 1 - self}}, is_lazy}),
         session(static_cast<int>(1 - self), mirrors) {
     mirror.set_staging(staging.data());
   }
@@ -123,6 +124,15 @@ struct LaneEnd {
     std::byte* const target = is_piece ? session.target_of(frame.header) : nullptr;
     if (target != nullptr) std::copy_n(frame.body, frame.header.bytes, target);
     session.receive(frame.header, frame.own_body, Clock::now());
+  }
+
+  void report(u64 progress) {
+    shape.control(outbox.data(), 0, 1 - shape.self).narrow_progress = progress;
+    session.collect(mirror, 0);
+  }
+  u64 reported() { return shape.control(inbox.data(), 0, 1 - shape.self).narrow_progress; }
+  void take_from(LaneEnd& other) {
+    while (const auto frame = other.session.next_for(this, Clock::now())) take(*frame);
   }
 
   LaneShape shape;
@@ -171,6 +181,33 @@ TEST(Session, MessagesOvertakeQueuedPiecesButAGoodbyeDoesNot) {
   }
   sender.session.note_all_collected();
   EXPECT_EQ(sender.session.next_for(&sender, Clock::now())->header.kind, FrameKind::kMessage);
+}
+
+TEST(Session, ParksOnlyWhatComesBeforeALazyLaneIsMade) {
+  LaneEnd sender(0, true);
+  LaneEnd receiver(1, true);
+  const auto arrives_without_the_lane = [&](u64 progress, bool drops) {
+    const Mirrors mirrors = std::exchange(receiver.mirrors, {});
+    sender.report(progress);
+    receiver.take_from(sender);
+    if (drops) receiver.session.drop_parked(7);
+    receiver.mirrors = mirrors;
+    receiver.session.apply_parked(7);
+    return receiver.reported() == progress;
+  };
+  EXPECT_FALSE(arrives_without_the_lane(1, true));
+  EXPECT_TRUE(arrives_without_the_lane(2, false));
+  receiver.report(1);
+  sender.take_from(receiver);
+  EXPECT_FALSE(arrives_without_the_lane(3, false));  // It has had the lane, and let it go.
+}
+
+TEST(Session, RefusesToParkWithoutEnd) {
+  LaneEnd sender(0, true);
+  LaneEnd receiver(1, true);
+  receiver.mirrors.clear();
+  for (u64 progress = 1; progress < 70'000; ++progress) sender.report(progress);
+  EXPECT_THROW(receiver.take_from(sender), Malformed);
 }
 
 // What a sound rank sends when it uses every kind of frame and record.

@@ -31,6 +31,7 @@ class Connection {
   bool read(Session& session, Clock::time_point now);
   // Finishes the frame in hand, or begins one other, so that rails take turns.
   bool write(Session& session, Clock::time_point now);
+  bool is_in_mid_frame() const { return outgoing_ != nullptr; }
   void note_writable() { is_full_ = false; }
 
  private:

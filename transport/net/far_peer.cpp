@@ -14,6 +14,7 @@ constexpr Nanoseconds kShortestRedialGap = std::chrono::milliseconds(2);
 constexpr Nanoseconds kLongestRedialGap = std::chrono::milliseconds(250);
 // A route that has never worked is more likely wrong than cut.
 constexpr Nanoseconds kFirstContactTimeout = std::chrono::seconds(10);
+constexpr Nanoseconds kQuietBeforeHangingUp = std::chrono::seconds(1);
 
 // Each side may dial a rail, and dial again before the other has seen the first one fail.
 constexpr std::size_t kMostConnections = 4 * kMaxRails;
@@ -28,13 +29,25 @@ bool is_links_fault(int error) {
 
 }  // namespace
 
-void FarPeer::set_routes(const std::vector<Route>& routes, bool provisional) {
+void FarPeer::hang_up() {
   for (Connection& connection : connections_) {
     if (std::ranges::count(rails_, &connection, &Rail::dialed) != 0) connection.fail(ECANCELED);
   }
+}
+
+void FarPeer::set_routes(const std::vector<Route>& routes, bool provisional) {
+  hang_up();
   rails_.clear();
   for (const Route& route : routes) rails_.push_back({route});
   provisional_ = provisional;
+}
+
+void FarPeer::apply_parked(u64 lane) {
+  try {
+    session_.apply_parked(lane);
+  } catch (const Malformed& error) {
+    cut_off(error);
+  }
 }
 
 bool FarPeer::admits(const Identity& caller) {
@@ -58,25 +71,50 @@ bool FarPeer::serve(Connection& connection, short events, Clock::time_point now)
   }
   if ((events & POLLOUT) != 0) connection.note_writable();
   try {
-    return (events & ~POLLOUT) != 0 && connection.read(session_, now);
+    if ((events & ~POLLOUT) == 0 || !connection.read(session_, now)) return false;
+    used_at_ = now;
+    return true;
   } catch (const Malformed& error) {
-    lose(fmt::format("has been cut off, since it sent {}", error.what()));
+    cut_off(error);
     return false;
   }
 }
 
-bool FarPeer::tend(Clock::time_point now, Clock::time_point& next) {
+bool FarPeer::is_in_use() const {
+  return holds_ != 0 || !session_.is_flushed() || (incarnation_ && station_.holds_all);
+}
+
+bool FarPeer::is_near(const Connection& connection) const {
+  return connection.is_greeted() && std::ranges::any_of(rails_, [&](const Rail& rail) {
+           return rail.route.from && rail.route.to.ip == connection.remote().ip &&
+                  std::ranges::count(station_.near_nics, rail.route.from->name) != 0;
+         });
+}
+
+bool FarPeer::send(Clock::time_point now) {
+  const bool has_near =
+      !station_.near_nics.empty() &&
+      std::ranges::any_of(connections_, [&](const Connection& one) { return is_near(one); });
   bool moved = false;
   for (int round = 0; round < kFramesInARow && !is_lost(); ++round) {
     bool any = false;
     for (Connection& connection : connections_) {
+      if (has_near && !is_near(connection) && !connection.is_in_mid_frame()) continue;
       any |= connection.is_greeted() && connection.write(session_, now);
     }
     if (!any) break;
     moved = true;
   }
+  return moved;
+}
+
+bool FarPeer::tend(Clock::time_point now, Clock::time_point& next) {
+  const bool moved = send(now);
+  const bool in_use = is_in_use();
+  if (!in_use) hang_up_if_quiet(now, next);
   bury(now);
-  if (!is_lost() && (incarnation_ || !session_.is_flushed())) {
+  if (!is_lost() && in_use) {
+    used_at_ = now;
     dial(now, next);
     watch_outage(now, next);
   }
@@ -84,6 +122,14 @@ bool FarPeer::tend(Clock::time_point now, Clock::time_point& next) {
   // One that is overdue has no rail with room, and an event will tell when there is one.
   if (!is_lost() && session_.ack_due() > now) next = least(next, session_.ack_due());
   return moved;
+}
+
+// The peer dials again if it still needs this rank, and sends again what was under way.
+void FarPeer::hang_up_if_quiet(Clock::time_point now, Clock::time_point& next) {
+  cut_off_since_.reset();
+  const auto due = used_at_ + kQuietBeforeHangingUp;
+  if (now >= due) return hang_up();
+  next = least(next, due);
 }
 
 void FarPeer::bury(Clock::time_point now) {
@@ -119,8 +165,8 @@ void FarPeer::note_failure(Rail& rail, int error, Clock::time_point now) {
     return lose("");
   }
   if (!rail.has_worked || !is_links_fault(error) || std::exchange(rail.is_down, true)) return;
-  log("rank {} has lost its link to rank {} at {}: {}", credentials_.own.rank, rank_,
-      rail.route.text(), std::generic_category().message(error));
+  log("rank {} has lost its link to rank {} at {}: {}", station_.own.rank, rank_, rail.route.text(),
+      std::generic_category().message(error));
 }
 
 void FarPeer::dial(Clock::time_point now, Clock::time_point& next) {
@@ -131,15 +177,15 @@ void FarPeer::dial(Clock::time_point now, Clock::time_point& next) {
     });
     if (is_up) rail.has_worked = true, rail.gap = {}, rail.error = 0;
     if (is_up && std::exchange(rail.is_down, false)) {
-      log("rank {} has its link to rank {} at {} back", credentials_.own.rank, rank_,
+      log("rank {} has its link to rank {} at {} back", station_.own.rank, rank_,
           rail.route.text());
     }
     if (is_up || rail.dialed != nullptr) continue;
     if (now >= rail.retry_at) {
       if (UnsharedFile socket = start_dialing(rail.route)) {
-        rail.dialed = &connections_.emplace_back(
-            std::move(socket), rail.route.to,
-            Handshake(credentials_.secret, credentials_.own, rank_), true);
+        rail.dialed =
+            &connections_.emplace_back(std::move(socket), rail.route.to,
+                                       Handshake(station_.secret, station_.own, rank_), true);
         rail.dialed_at = now;
         continue;
       }
@@ -159,11 +205,11 @@ void FarPeer::watch_outage(Clock::time_point now, Clock::time_point& next) {
            now - rail.dialed_at >= kRailPatience;
   });
   if (is_reachable) cut_off_since_ = now;
-  const Nanoseconds limit = incarnation_ ? credentials_.link_timeout
-                                         : least(credentials_.link_timeout, kFirstContactTimeout);
+  const Nanoseconds limit =
+      incarnation_ ? station_.link_timeout : least(station_.link_timeout, kFirstContactTimeout);
   next = least(next, now + least<Nanoseconds>(limit, kRailPatience));
   if (now - *cut_off_since_ < limit || is_lost()) return;
-  lose(fmt::format("has been out of rank {}'s reach for {:g} s ({})", credentials_.own.rank,
+  lose(fmt::format("has been out of rank {}'s reach for {:g} s ({})", station_.own.rank,
                    to_seconds(limit), trouble()));
 }
 
@@ -179,6 +225,10 @@ std::string FarPeer::trouble() const {
                                                   : "no answer"));
   }
   return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+void FarPeer::cut_off(const Malformed& error) {
+  lose(fmt::format("has been cut off, since it sent {}", error.what()));
 }
 
 void FarPeer::lose(std::string fate) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// A rank on another host: its session, and the rails that carry it. From its first use on, every
+// A rank on another host: its session, and the rails that carry it. While it is in use, every
 // route to the peer is kept connected, so a rail that heals takes its share again.
 
 #include <list>
@@ -10,22 +10,28 @@
 namespace unjam::core {
 
 // What all of a rank's connections share.
-struct Credentials {
+struct Station {
   Key secret;
   Identity own;
   Nanoseconds link_timeout;
+  std::vector<std::string> near_nics = {};
+  bool holds_all = true;  // Until the rank has said which peers it needs.
 };
 
 class FarPeer {
  public:
-  FarPeer(int rank, const Credentials& credentials, const Mirrors& mirrors)
-      : rank_(rank), credentials_(credentials), session_(rank, mirrors) {}
+  FarPeer(int rank, const Station& station, const Mirrors& mirrors)
+      : rank_(rank), station_(station), session_(rank, mirrors) {}
 
+  int rank() const { return rank_; }
   Session& session() { return session_; }
   std::list<Connection>& connections() { return connections_; }
 
   // `provisional` ones lead to a rank that may not have started yet.
   void set_routes(const std::vector<Route>& routes, bool provisional);
+  void hold() { ++holds_; }
+  void let_go() { --holds_; }
+  void apply_parked(u64 lane);
   // Only the first process that has claimed the rank, and only until it is lost.
   bool admits(const Identity& caller);
   // Takes a connection that the peer has made, and that has been admitted.
@@ -38,6 +44,8 @@ class FarPeer {
 
   bool is_lost() const { return fate_.has_value(); }
   bool is_settled() const { return is_lost() || session_.is_flushed(); }
+  // It needs no tending until it is given something to do.
+  bool is_dormant() const { return connections_.empty() && (is_lost() || !is_in_use()); }
   // Finishes the phrase "rank 2 …". It is empty if the peer's process has ended.
   const std::string& fate() const { return fate_.value(); }
   // Why its routes do not work.
@@ -55,18 +63,26 @@ class FarPeer {
     bool is_down = false;
   };
 
+  bool is_in_use() const;
+  bool is_near(const Connection& connection) const;
+  bool send(Clock::time_point now);
+  void hang_up_if_quiet(Clock::time_point now, Clock::time_point& next);
+  void hang_up();
   void bury(Clock::time_point now);
   void note_failure(Rail& rail, int error, Clock::time_point now);
   void dial(Clock::time_point now, Clock::time_point& next);
   void watch_outage(Clock::time_point now, Clock::time_point& next);
+  void cut_off(const Malformed& error);
   void lose(std::string fate);
 
   const int rank_;
-  const Credentials& credentials_;
+  const Station& station_;
   Session session_;
   std::vector<Rail> rails_;
   std::list<Connection> connections_;
   std::optional<u64> incarnation_;  // Once a connection has been greeted.
+  int holds_ = 0;
+  Clock::time_point used_at_;
   bool provisional_ = false;
   bool has_buried_ = false;
   std::optional<Clock::time_point> cut_off_since_;

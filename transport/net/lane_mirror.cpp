@@ -36,6 +36,7 @@ LaneMirror::Collected LaneMirror::untouched() const {
 
 void LaneMirror::collect(std::size_t index, std::string& records, std::deque<Piece>& pieces) {
   const u32 member = layout_.far[index].first;
+  marks_early_ = layout_.is_lazy && !far_[index].has_spoken;
   for (u32 strand = 0; strand < shape_.strands; ++strand) {
     collect_edge(member, strand, far_[index].strands[strand], records);
     collect_wide(member, strand, far_[index].strands[strand], records, pieces);
@@ -114,6 +115,7 @@ void LaneMirror::collect_mail(u32 member, Far& far, std::string& records) {
 void LaneMirror::add_flagged(std::string& records, WordsRecord record, u64* words) const {
   const std::size_t start = records.size();
   record.lane = layout_.key;
+  record.is_early = marks_early_;
   records += bytes_of(record);
   records.resize(records.size() + record.count * sizeof(u32));
   for (u32 i = 0; i < record.count; ++i) {
@@ -125,15 +127,20 @@ void LaneMirror::add_flagged(std::string& records, WordsRecord record, u64* word
 
 void LaneMirror::add_counter(std::string& records, WordsRecord::Area area, u32 strand,
                              u64 value) const {
-  records += bytes_of(WordsRecord{layout_.key, 0, 0, 2, area, static_cast<u8>(strand), 0});
+  records +=
+      bytes_of(WordsRecord{layout_.key, 0, 0, 2, area, static_cast<u8>(strand), marks_early_});
   records += bytes_of(value);
 }
 
-u32 LaneMirror::member_of(int rank, u32 strand) const {
+std::size_t LaneMirror::index_of(int rank) const {
   const auto found = std::ranges::find(layout_.far, rank, &std::pair<u32, int>::second);
   if (found == layout_.far.end()) throw Malformed("data for a lane that it is no member of");
+  return found - layout_.far.begin();
+}
+
+u32 LaneMirror::member_of(int rank, u32 strand) const {
   if (strand >= shape_.strands) throw Malformed("data for a strand that does not exist");
-  return found->first;
+  return layout_.far[index_of(rank)].first;
 }
 
 std::span<u64> LaneMirror::flagged_area(u32 member, const WordsRecord& record) const {
@@ -152,6 +159,7 @@ std::span<u64> LaneMirror::flagged_area(u32 member, const WordsRecord& record) c
 
 void LaneMirror::apply(int rank, const WordsRecord& record, std::string_view words) {
   const u32 member = member_of(rank, record.strand);
+  if (layout_.is_lazy) far_[index_of(rank)].has_spoken = true;
   if (record.area <= WordsRecord::kLetter) {
     const std::span<u64> area = flagged_area(member, record);
     if (u64{record.first} + record.count > area.size()) throw Malformed("words past their place");

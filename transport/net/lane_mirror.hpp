@@ -28,6 +28,8 @@ struct MirrorLayout {
   bool takes_data;
   bool sends_data;
   std::vector<std::pair<u32, int>> far;  // Each such member, and its rank in the job.
+  // One end may use it before the other has made it. Its inbox must be clear before that does.
+  bool is_lazy = false;
 };
 
 // A stretch of a wide slot that has yet to be sent.
@@ -46,7 +48,7 @@ struct WordsRecord {
   u32 count;
   Area area;
   u8 strand;
-  u16 padding;
+  u16 is_early;  // The receiver may not have the lane yet.
 };
 static_assert(sizeof(WordsRecord) == 24);
 
@@ -88,6 +90,7 @@ class LaneMirror {
     std::vector<Collected> strands;
     u32 letters = 0;
     u64 letters_taken = 0;
+    bool has_spoken = false;
   };
 
   Collected untouched() const;
@@ -98,6 +101,7 @@ class LaneMirror {
   void add_flagged(std::string& records, WordsRecord record, u64* words) const;
   void add_counter(std::string& records, WordsRecord::Area area, u32 strand, u64 value) const;
   std::span<u64> flagged_area(u32 member, const WordsRecord& record) const;
+  std::size_t index_of(int rank) const;
   u32 member_of(int rank, u32 strand) const;
   std::byte* slot_of(u32 member, u32 strand, u32 message, bool outgoing) const;
 
@@ -105,6 +109,7 @@ class LaneMirror {
   const LaneShape& shape_ = layout_.shape;
   std::atomic<std::byte*> staging_ = nullptr;
   std::vector<Far> far_;
+  bool marks_early_ = false;  // For the member being collected.
 };
 
 }  // namespace unjam::core

@@ -1,5 +1,6 @@
 #include "transport/net/proxy.hpp"
 
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 
@@ -21,12 +22,29 @@ constexpr Nanoseconds kIdleNap = std::chrono::hours(1);
 constexpr std::size_t kMostStrangers = 256;
 constexpr Nanoseconds kStrangerPatience = std::chrono::seconds(10);
 
+// It is only for speed, so a failure leaves the thread where it is.
+void move_this_thread_to(const std::vector<int>& cpus) {
+  cpu_set_t allowed{};
+  cpu_set_t chosen{};
+  if (sched_getaffinity(getpid(), sizeof allowed, &allowed) != 0) return;
+  for (const int cpu : cpus) {
+    if (cpu >= 0 && CPU_ISSET(cpu, &allowed)) CPU_SET(cpu, &chosen);
+  }
+  if (CPU_COUNT(&chosen) != 0) sched_setaffinity(0, sizeof chosen, &chosen);
+}
+
 }  // namespace
 
 ProxiedLane::ProxiedLane(Proxy& proxy, MirrorLayout layout)
     : proxy_(proxy), mirror_(std::move(layout)) {
   const std::lock_guard lock(proxy_.mutex_);
   proxy_.mirrors_[mirror_.layout().key] = &mirror_;
+  for (const auto& [member, rank] : mirror_.layout().far) {
+    FarPeer& peer = *peers_.emplace_back(&proxy_.rouse(rank));
+    peer.hold();
+    peer.apply_parked(mirror_.layout().key);
+  }
+  proxy_.wake();
 }
 
 ProxiedLane::~ProxiedLane() {
@@ -34,7 +52,11 @@ ProxiedLane::~ProxiedLane() {
   proxy_.mirrors_.erase(mirror_.layout().key);
   std::erase(proxy_.watched_, this);
   std::erase(proxy_.to_watch_, this);
-  for (auto& [rank, peer] : proxy_.peers_) peer.session().forget(mirror_.layout().key);
+  for (FarPeer* peer : peers_) {
+    peer->session().forget(mirror_.layout().key);
+    peer->let_go();
+  }
+  proxy_.wake();
 }
 
 void ProxiedLane::begin_call() {
@@ -51,11 +73,10 @@ void ProxiedLane::begin_call() {
 
 Proxy::Proxy(const Key& secret, int rank, const NetworkSettings& settings,
              std::vector<Interface> interfaces)
-    : credentials_{secret,
-                   {static_cast<u32>(rank), kProtocol, random_key()[0]},
-                   settings.link_timeout},
-      interfaces_(std::move(interfaces)),
-      wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+    : interfaces_(std::move(interfaces)),
+      wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+      station_{
+          secret, {static_cast<u32>(rank), kProtocol, random_key()[0]}, settings.link_timeout} {
   if (!wake_) fail_system("create an event descriptor");
   for (Interface& interface : interfaces_) {
     listeners_.push_back(listen_at(interface.address));
@@ -66,8 +87,18 @@ Proxy::Proxy(const Key& secret, int rank, const NetworkSettings& settings,
 
 void Proxy::wake() { eventfd_write(wake_.get(), 1); }
 
-FarPeer& Proxy::peer_of(int rank) {
-  return peers_.try_emplace(rank, rank, credentials_, mirrors_).first->second;
+FarPeer* Proxy::find_peer(int rank) {
+  const auto found = peers_.find(rank);
+  return found != peers_.end() ? &found->second : nullptr;
+}
+
+FarPeer& Proxy::rouse(int rank) {
+  FarPeer& peer = peers_.try_emplace(rank, rank, station_, mirrors_).first->second;
+  if (const auto laid = unused_routes_.extract(rank)) {
+    peer.set_routes(laid.mapped().first, laid.mapped().second);
+  }
+  active_.try_emplace(rank, &peer);
+  return peer;
 }
 
 void Proxy::set_extra_listener(UnsharedFile listener) {
@@ -78,30 +109,58 @@ void Proxy::set_extra_listener(UnsharedFile listener) {
 
 void Proxy::set_routes(int peer, const std::vector<Route>& routes, bool provisional) {
   const std::lock_guard lock(mutex_);
-  peer_of(peer).set_routes(routes, provisional);
+  if (!peers_.contains(peer)) return void(unused_routes_[peer] = {routes, provisional});
+  rouse(peer).set_routes(routes, provisional);
   wake();
 }
 
 std::string Proxy::trouble_with(int peer) {
   const std::lock_guard lock(mutex_);
-  return peer_of(peer).trouble();
+  return rouse(peer).trouble();
+}
+
+void Proxy::settle_near(std::vector<int> cpus, std::vector<std::string> nics) {
+  const std::lock_guard lock(mutex_);
+  cpus_to_move_to_ = std::move(cpus);
+  station_.near_nics = std::move(nics);
+  wake();
+}
+
+void Proxy::hold(int peer) {
+  const std::lock_guard lock(mutex_);
+  station_.holds_all = false;
+  rouse(peer).hold();
+  wake();
+}
+
+void Proxy::let_go(int peer) {
+  const std::lock_guard lock(mutex_);
+  rouse(peer).let_go();
+  wake();
+}
+
+void Proxy::drop_parked(int peer, u64 lane) {
+  const std::lock_guard lock(mutex_);
+  if (FarPeer* const found = find_peer(peer)) found->session().drop_parked(lane);
 }
 
 void Proxy::send(int peer, const Message& message) {
   const std::lock_guard lock(mutex_);
-  if (closes_by_ || peer_of(peer).is_lost()) return;
-  peer_of(peer).session().send(message);
+  if (closes_by_ || rouse(peer).is_lost()) return;
+  rouse(peer).session().send(message);
   wake();
 }
 
 bool Proxy::is_backed_up(int peer) {
   const std::lock_guard lock(mutex_);
-  return peer_of(peer).session().is_backed_up();
+  FarPeer* const found = find_peer(peer);
+  return found != nullptr && found->session().is_backed_up();
 }
 
 bool Proxy::is_settled(int peer) {
   const std::lock_guard lock(mutex_);
-  return peer_of(peer).is_settled();
+  const FarPeer* const found = find_peer(peer);
+  return found == nullptr || found->is_settled();
 }
 
 std::vector<Proxy::Delivery> Proxy::take(const std::function<bool(const Message&)>& wanted) {
@@ -131,14 +190,15 @@ void Proxy::run() {
   prctl(PR_SET_TIMERSLACK, 1000);  // The default would outlast the shortest naps.
   std::unique_lock lock(mutex_);
   for (auto news_at = Clock::now();;) {
+    if (!cpus_to_move_to_.empty()) move_this_thread_to(std::exchange(cpus_to_move_to_, {}));
     const auto now = Clock::now();
     auto next = least(now + kIdleNap, closes_by_.value_or(Clock::time_point::max()));
     const bool collected = collect(now);
     const bool moved = tend(now, next);
     if (collected || moved) news_at = now;
 
-    const auto has_settled = [](const auto& entry) { return entry.second.is_settled(); };
-    if (closes_by_ && (now >= *closes_by_ || std::ranges::all_of(peers_, has_settled))) break;
+    const auto has_settled = [](const auto& entry) { return entry.second->is_settled(); };
+    if (closes_by_ && (now >= *closes_by_ || std::ranges::all_of(active_, has_settled))) break;
     const Nanoseconds quiet = now - news_at;
     if (moved || (!watched_.empty() && quiet < kSpinTime)) next = now;
     if (!watched_.empty()) next = least(next, now + least(quiet / 32, kLongestWatchingNap));
@@ -148,7 +208,7 @@ void Proxy::run() {
   listeners_.clear();
   extra_listener_ = {};
   strangers_.clear();
-  for (auto& [rank, peer] : peers_) peer.connections().clear();
+  for (const auto& [rank, peer] : active_) peer->connections().clear();
 }
 
 bool Proxy::has_rested(ProxiedLane& lane, Clock::time_point now) {
@@ -169,9 +229,8 @@ bool Proxy::collect(Clock::time_point now) {
   }
   std::erase_if(watched_, [&](ProxiedLane* lane) {
     const bool rested = has_rested(*lane, now);
-    const auto& far = lane->mirror_.layout().far;
-    for (std::size_t i = 0; i < far.size(); ++i) {
-      FarPeer& peer = peer_of(far[i].second);
+    for (std::size_t i = 0; i < lane->peers_.size(); ++i) {
+      FarPeer& peer = *lane->peers_[i];
       if (!peer.is_lost()) any |= peer.session().collect(lane->mirror_, i);
     }
     if (!rested) return false;
@@ -185,26 +244,27 @@ bool Proxy::collect(Clock::time_point now) {
 
 bool Proxy::tend(Clock::time_point now, Clock::time_point& next) {
   bool moved = false;
-  for (auto& [rank, peer] : peers_) {
+  std::erase_if(active_, [&](const auto& entry) {
+    FarPeer& peer = *entry.second;
     peer.session().note_all_collected();
     moved |= peer.tend(now, next);
-    deliver(rank, peer);
-  }
+    deliver(peer);
+    return peer.is_dormant();
+  });
   if (!strangers_.empty()) next = least(next, strangers_.front().deadline);
   if (now < accepts_from_) next = least(next, accepts_from_);
   return moved;
 }
 
-void Proxy::deliver(int rank, FarPeer& peer) {
+void Proxy::deliver(FarPeer& peer) {
   std::deque<Message>& messages = peer.session().delivered();
-  if (peer.is_lost() && !contains(mourned_, rank)) {
-    mourned_ |= only(rank);
+  if (peer.is_lost() && mourned_.insert(peer.rank()).second) {
     messages.push_back({.topic = Topic::kHangUp, .text = peer.fate()});
   }
   if (messages.empty()) return;
   const std::lock_guard lock(handover_mutex_);
   for (; !messages.empty(); messages.pop_front())
-    deliveries_.emplace_back(rank, std::move(messages.front()));
+    deliveries_.emplace_back(peer.rank(), std::move(messages.front()));
   if (notify_) notify_();
 }
 
@@ -212,10 +272,10 @@ void Proxy::deliver(int rank, FarPeer& peer) {
 bool Proxy::await_events(std::unique_lock<std::mutex>& lock, Nanoseconds time) {
   std::vector<std::pair<FarPeer*, Connection*>> owners;
   descriptors_.clear();
-  for (auto& [rank, peer] : peers_) {
-    for (Connection& connection : peer.connections()) {
+  for (const auto& [rank, peer] : active_) {
+    for (Connection& connection : peer->connections()) {
       descriptors_.push_back(connection.interest());
-      owners.emplace_back(&peer, &connection);
+      owners.emplace_back(peer, &connection);
     }
   }
   descriptors_.push_back({wake_.get(), POLLIN, 0});
@@ -262,7 +322,7 @@ void Proxy::accept_callers(const UnsharedFile& listener, Clock::time_point now) 
     if (!socket && (errno == EMFILE || errno == ENFILE)) accepts_from_ = now + kLinger;
     if (!socket) return;
     if (strangers_.size() == kMostStrangers) strangers_.pop_front();
-    const Handshake handshake(credentials_.secret, credentials_.own, Handshake::kAnyone);
+    const Handshake handshake(station_.secret, station_.own, Handshake::kAnyone);
     strangers_.push_back({{std::move(socket), caller, handshake, false}, now + kStrangerPatience});
   }
 }
@@ -271,12 +331,12 @@ void Proxy::greet_strangers() {
   std::erase_if(strangers_, [&](Stranger& stranger) {
     Connection& connection = stranger.connection;
     connection.greet([&](const Identity& caller) {
-      return caller.rank < kMaxRanks && caller.rank != credentials_.own.rank &&
-             peer_of(static_cast<int>(caller.rank)).admits(caller);
+      return caller.rank < kMaxJobRanks && caller.rank != station_.own.rank &&
+             rouse(static_cast<int>(caller.rank)).admits(caller);
     });
     if (connection.error() != 0) return true;
     if (!connection.is_greeted()) return false;
-    FarPeer& peer = peer_of(static_cast<int>(connection.peer().rank));
+    FarPeer& peer = rouse(static_cast<int>(connection.peer().rank));
     peer.adopt(std::move(connection));
     return true;
   });

@@ -4,6 +4,8 @@
 // outboxes of lanes that have calls, and otherwise sleeps on its sockets. It makes no CUDA call and
 // takes no lock of the runtime's.
 
+#include <set>
+
 #include "base/thread.hpp"
 #include "transport/net/far_peer.hpp"
 #include "transport/net/root.hpp"
@@ -12,7 +14,8 @@ namespace unjam::core {
 
 class Proxy;
 
-// A lane that the proxy serves for as long as this lives. Any thread may use it.
+// A lane that the proxy serves, and whose far members it holds, for as long as this lives. Any
+// thread may use it.
 class ProxiedLane {
  public:
   ProxiedLane(Proxy& proxy, MirrorLayout layout);
@@ -32,6 +35,7 @@ class ProxiedLane {
 
   Proxy& proxy_;
   LaneMirror mirror_;
+  std::vector<FarPeer*> peers_;  // Of its far members.
   std::atomic<u64> begun_ = 0;
   std::atomic<u64> ended_ = 0;
   std::atomic<bool> is_watched_ = false;
@@ -54,8 +58,20 @@ class Proxy {
   const std::vector<Interface>& interfaces() const { return interfaces_; }
   // Takes callers there too, until it is given another.
   void set_extra_listener(UnsharedFile listener);
+  // Costs only their memory until the peer is used.
   void set_routes(int peer, const std::vector<Route>& routes, bool provisional);
   std::string trouble_with(int peer);
+  // Pins the thread to those of the CPUs that the process may use, if there are any. Rails over
+  // other NICs than these, which are interfaces or HCAs, are used only while none of these works.
+  void settle_near(std::vector<int> cpus, std::vector<std::string> nics);
+
+  // These are counted. A peer's end, or a cut link, is noticed only while it is held or has not
+  // acknowledged something. Otherwise its connections are closed until the next send. Before the
+  // first hold, all peers that have ever been connected count as held.
+  void hold(int peer);
+  void let_go(int peer);
+  // Discards what the peer has sent for a lazy lane that this rank does not have.
+  void drop_parked(int peer, u64 lane);
 
   void send(int peer, const Message& message);
   bool is_backed_up(int peer);
@@ -81,26 +97,31 @@ class Proxy {
   bool collect(Clock::time_point now);
   static bool has_rested(ProxiedLane& lane, Clock::time_point now);
   bool tend(Clock::time_point now, Clock::time_point& next);
-  void deliver(int rank, FarPeer& peer);
+  void deliver(FarPeer& peer);
   bool await_events(std::unique_lock<std::mutex>& lock, Nanoseconds time);
   void accept_callers(const UnsharedFile& listener, Clock::time_point now);
   void greet_strangers();
-  FarPeer& peer_of(int rank);
+  FarPeer* find_peer(int rank);
+  // Makes the peer if need be, and has it tended.
+  FarPeer& rouse(int rank);
   void wake();
 
-  const Credentials credentials_;
   std::vector<Interface> interfaces_;
   File wake_;
   std::atomic<bool> is_asleep_ = false;
 
   std::mutex mutex_;  // For all but the two below that have their own.
+  Station station_;
+  std::vector<int> cpus_to_move_to_;
   std::vector<UnsharedFile> listeners_;
   UnsharedFile extra_listener_;
   Clock::time_point accepts_from_;
   std::list<Stranger> strangers_;
-  std::map<int, FarPeer> peers_;
-  u64 mourned_ = 0;
   Mirrors mirrors_;
+  std::unordered_map<int, std::pair<std::vector<Route>, bool>> unused_routes_;
+  std::unordered_map<int, FarPeer> peers_;
+  std::map<int, FarPeer*> active_;  // All but the dormant ones.
+  std::set<int> mourned_;
   std::vector<ProxiedLane*> watched_;
   std::optional<Clock::time_point> closes_by_;
   std::vector<pollfd> descriptors_;

@@ -9,6 +9,9 @@ namespace {
 constexpr u64 kMostUnacknowledged = 1024;
 // An answer usually comes sooner, and carries the acknowledgement for free.
 constexpr std::chrono::milliseconds kAckDelay{2};
+// A lane's credits allow less, even if each word comes in a record of its own.
+constexpr std::size_t kMostParkedOfALane = 2 * kMiB;
+constexpr std::size_t kMostParked = 256 * kMiB;
 
 const std::byte* blank_body() {
   static const std::vector<std::byte>* const zeros = new std::vector<std::byte>(kMaxFrameBytes);
@@ -186,9 +189,31 @@ void Session::apply_records(std::string_view body) {
     const std::size_t bytes = read_record(body, record);
     if (LaneMirror* const lane = find_lane(record.lane)) {
       lane->apply(peer_, record, body.substr(sizeof record, bytes - sizeof record));
+    } else if (record.is_early != 0) {
+      park(record.lane, body.substr(0, bytes));
     }
     body.remove_prefix(bytes);
   }
+}
+
+void Session::park(u64 lane, std::string_view record) {
+  std::string& records = parked_[lane];
+  records += record;
+  parked_bytes_ += record.size();
+  if (records.size() > kMostParkedOfALane || parked_bytes_ > kMostParked) {
+    throw Malformed("too much for lanes that do not exist");
+  }
+}
+
+void Session::apply_parked(u64 lane) {
+  const auto parked = parked_.extract(lane);
+  if (!parked) return;
+  parked_bytes_ -= parked.mapped().size();
+  apply_records(parked.mapped());
+}
+
+void Session::drop_parked(u64 lane) {
+  if (const auto parked = parked_.extract(lane)) parked_bytes_ -= parked.mapped().size();
 }
 
 }  // namespace unjam::core

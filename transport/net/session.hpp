@@ -33,6 +33,10 @@ class Session {
   void note_all_collected();
   // The lane's memory is about to go.
   void forget(u64 lane);
+  // What came early for a lazy lane is parked. The first is for when the lane has joined the
+  // mirrors, and throws Malformed; the second for when it never will.
+  void apply_parked(u64 lane);
+  void drop_parked(u64 lane);
 
   // The frame for `rail` to carry next, or null. Small things go first, and lanes take turns.
   std::shared_ptr<const Frame> next_for(const void* rail, Clock::time_point now);
@@ -55,6 +59,7 @@ class Session {
   void take_records(Frame& frame);
   void apply(const FrameHeader& header, std::string_view body);
   void apply_records(std::string_view body);
+  void park(u64 lane, std::string_view record);
   LaneMirror* find_lane(u64 key) const;
 
   const int peer_;
@@ -72,6 +77,8 @@ class Session {
 
   u64 received_ = 0;
   std::map<u64, std::pair<FrameHeader, std::string>> early_;
+  std::unordered_map<u64, std::string> parked_;  // Records, by lane.
+  std::size_t parked_bytes_ = 0;
   Clock::time_point ack_due_ = Clock::time_point::max();
   std::deque<Message> delivered_;
 };
