@@ -33,19 +33,6 @@ struct Datagram {
   msghdr header{};
 };
 
-class LaneOverSockets final : public FarLane {
- public:
-  LaneOverSockets(Proxy& proxy, MirrorLayout layout) : lane_(proxy, std::move(layout)) {}
-
-  void begin_call() override { lane_.begin_call(); }
-  void end_call() override { lane_.end_call(); }
-  bool reaches_device_memory() const override { return false; }
-  void set_staging(std::byte* staging, Where /*where*/) override { lane_.set_staging(staging); }
-
- private:
-  ProxiedLane lane_;
-};
-
 }  // namespace
 
 // A broken socket shows when it is read.
@@ -88,15 +75,21 @@ const RankSet& SocketMesh::far_ranks() const {
   return has_proxy_.load(std::memory_order_acquire) ? far_ranks_ : nobody_;
 }
 
-void SocketMesh::hold(int /*peer*/) {}
-
-void SocketMesh::let_go(int /*peer*/) {}
-
-std::unique_ptr<FarLane> SocketMesh::carry(MirrorLayout layout) {
-  return std::make_unique<LaneOverSockets>(*proxy_, std::move(layout));
+void SocketMesh::hold(int peer) {
+  if (is_far(peer)) proxy_->hold(peer);
 }
 
-void SocketMesh::drop_parked(int /*peer*/, u64 /*lane*/) {}
+void SocketMesh::let_go(int peer) {
+  if (is_far(peer)) proxy_->let_go(peer);
+}
+
+std::unique_ptr<FarLane> SocketMesh::carry(MirrorLayout layout) {
+  return std::make_unique<ProxiedLane>(*proxy_, std::move(layout));
+}
+
+void SocketMesh::drop_parked(int peer, u64 lane) {
+  if (is_far(peer)) proxy_->drop_parked(peer, lane);
+}
 
 void SocketMesh::send(int peer, Message message) {
   if (is_far(peer)) {

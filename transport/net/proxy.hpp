@@ -16,19 +16,19 @@ class Proxy;
 
 // A lane that the proxy serves, and whose far members it holds, for as long as this lives. Any
 // thread may use it.
-class ProxiedLane {
+class ProxiedLane final : public FarLane {
  public:
   ProxiedLane(Proxy& proxy, MirrorLayout layout);
   ProxiedLane(const ProxiedLane&) = delete;
   ProxiedLane& operator=(const ProxiedLane&) = delete;
-  ~ProxiedLane();
+  ~ProxiedLane() override;
 
-  // These bracket each call, and neither waits for the proxy.
-  void begin_call();
-  void end_call() {
-    ended_.fetch_add(1, std::memory_order_release);
-  }  // Pairs with Proxy::has_rested.
-  void set_staging(std::byte* staging) { mirror_.set_staging(staging); }
+  void begin_call() override;
+  void end_call() override {
+    ended_.fetch_add(1, std::memory_order_release);  // Pairs with Proxy::has_rested.
+  }
+  bool reaches_device_memory() const override { return false; }
+  void set_staging(std::byte* staging, Where /*where*/) override { mirror_.set_staging(staging); }
 
  private:
   friend class Proxy;
