@@ -24,6 +24,7 @@ if(UNJAM_BUILD_TESTS)
 endif()
 
 add_subdirectory(transport)
+add_subdirectory(transport/topology)
 add_subdirectory(collectives)
 add_subdirectory(daemon_kernel)
 add_subdirectory(host_api)

@@ -17,3 +17,10 @@ foreach(target package IN ZIP_LISTS targets packages)
     file(APPEND ${PROJECT_BINARY_DIR}/missing.txt "${package}\n")
   endif()
 endforeach()
+
+# Unjam builds without these, and then does less.
+find_path(hwloc_headers hwloc.h)
+file(WRITE ${PROJECT_BINARY_DIR}/optional.txt "")
+if(NOT hwloc_headers)
+  file(APPEND ${PROJECT_BINARY_DIR}/optional.txt "libhwloc-dev\n")
+endif()

@@ -22,10 +22,11 @@ target_link_libraries(unjam_harness PUBLIC unjam::unjam ${UNJAM_FMT}
                       PRIVATE unjam_options CUDA::cudart_static)
 
 add_executable(unjam_command bench.cpp bench_report.cpp demo.cpp gpt2.cpp main.cpp run.cpp
-                             status.cpp)
+                             status.cpp topo.cpp)
 set_target_properties(unjam_command PROPERTIES OUTPUT_NAME unjam)
 target_link_libraries(unjam_command PRIVATE unjam_scenarios unjam_harness unjam_options
-                                            CLI11::CLI11 nlohmann_json::nlohmann_json)
+                                            unjam_topology CLI11::CLI11
+                                            nlohmann_json::nlohmann_json)
 
 # `unjam run` looks for the drop-in relative to the command.
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

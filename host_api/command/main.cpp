@@ -11,6 +11,7 @@
 #include "host_api/command/names.hpp"
 #include "host_api/command/run.hpp"
 #include "host_api/command/status.hpp"
+#include "host_api/command/topo.hpp"
 #include "stress/scenarios/stress.hpp"
 
 namespace unjam::command {
@@ -115,6 +116,15 @@ void add_status_options(CLI::App& app, StatusOptions& options) {
       ->excludes(add_format("--dot", core::StatusFormat::kDot, "Print the wait-for graph in DOT"));
 }
 
+void add_topo_options(CLI::App& app, TopoOptions& options) {
+  app.add_option("--xml", options.xml, "Read what `lstopo FILE.xml` wrote, in place of this host")
+      ->type_name("FILE");
+  app.add_option("--gpus", options.gpus,
+                 "Each rank's GPU, by number, UUID or bus id (default: all)")
+      ->type_name("A,B,...");
+  app.add_flag("--json", options.json, "Print a JSON object");
+}
+
 void add_stress_options(CLI::App& app, stress::StressOptions& options) {
   const auto is_known = [](const std::string& name) {
     return stress::is_scenario(name)
@@ -166,6 +176,11 @@ int run_command(const Launcher& launcher) {
       *app.add_subcommand("status", "Show live jobs' pending calls, and who waits for whom");
   add_status_options(status_command, status_options);
 
+  TopoOptions topo_options;
+  CLI::App& topo =
+      *app.add_subcommand("topo", "Show this host's GPUs, links and NICs, and what ranks choose");
+  add_topo_options(topo, topo_options);
+
   stress::StressOptions stress_options;
   CLI::App& stress_command =
       *app.add_subcommand("stress", "Run scenarios of disorder and faults, on Unjam or on NCCL");
@@ -187,6 +202,7 @@ int run_command(const Launcher& launcher) {
 
   if (const std::optional<int> status = parse_arguments(app, launcher)) return *status;
   if (status_command.parsed()) return show_status(status_options);
+  if (topo.parsed()) return show_topology(topo_options);
   if (stress_command.parsed()) return stress::run_stress(launcher, stress_options);
   if (demo.parsed()) {
     return launcher.run([&] { return choose_placement(kDemoRanks, where.device, where.threads); },

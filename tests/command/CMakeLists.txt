@@ -7,17 +7,19 @@ add_library(unjam_faulty_nccl MODULE faulty_nccl.cpp)
 target_link_libraries(unjam_faulty_nccl PRIVATE unjam_options)
 
 add_executable(unjam_command_tests bench_test.cpp demo_test.cpp failure_test.cpp harness_test.cpp
-                                   program.cpp run_test.cpp status_test.cpp stress_test.cpp)
+                                   program.cpp run_test.cpp status_test.cpp stress_test.cpp
+                                   topo_test.cpp)
 target_link_libraries(unjam_command_tests PRIVATE unjam_harness unjam_options GTest::gmock_main
                                                   nlohmann_json::nlohmann_json)
 target_compile_definitions(
   unjam_command_tests
   PRIVATE UNJAM_COMMAND_PATH="$<TARGET_FILE:unjam_command>"
           UNJAM_FAULTY_NCCL_PATH="$<TARGET_FILE:unjam_faulty_nccl>"
+          UNJAM_MOCK_NVML_FOLDER="$<TARGET_FILE_DIR:unjam_mock_nvml>"
           UNJAM_NCCL_PATH="$<TARGET_FILE:unjam_nccl>" UNJAM_PROBE_PATH="$<TARGET_FILE:unjam_probe>")
 target_compile_options(unjam_command_tests PRIVATE -O0)
 unjam_compile_as_one(unjam_command_tests)
-add_dependencies(unjam_command_tests unjam_command unjam_faulty_nccl unjam_probe)
+add_dependencies(unjam_command_tests unjam_command unjam_faulty_nccl unjam_mock_nvml unjam_probe)
 
 function(add_command_test name backend filter)
   add_test(NAME ${name}.${backend} COMMAND unjam_command_tests --gtest_filter=${filter})

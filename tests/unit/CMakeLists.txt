@@ -1,9 +1,18 @@
 # Tests of the library's inner parts, which need no ranks and no GPU.
 add_executable(unjam_unit_tests diagnosis_test.cpp memory_test.cpp network_test.cpp
-                                plans_test.cpp policy_test.cpp)
-target_link_libraries(unjam_unit_tests PRIVATE unjam_collectives unjam_diagnosis GTest::gtest_main)
+                                plans_test.cpp policy_test.cpp topology_test.cpp)
+target_link_libraries(unjam_unit_tests PRIVATE unjam_collectives unjam_diagnosis unjam_topology
+                                               GTest::gmock_main)
 target_compile_options(unjam_unit_tests PRIVATE -O0)
 unjam_compile_as_one(unjam_unit_tests)
+
+add_library(unjam_mock_nvml MODULE mock_nvml.c)
+target_link_libraries(unjam_mock_nvml PRIVATE unjam_options)
+set_target_properties(unjam_mock_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mock_nvml)
+target_compile_definitions(unjam_unit_tests
+                           PRIVATE UNJAM_MOCK_NVML_PATH="$<TARGET_FILE:unjam_mock_nvml>")
+add_dependencies(unjam_unit_tests unjam_mock_nvml)
 
 # These proofs take ten times as long as all the rest.
 set(largest Members/Plans.ComputeTheirCollectives/64)

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <dlfcn.h>
+
+#include "base/fail.hpp"
+
+namespace unjam::core::topology {
+
+// A library that the machine may lack. It stays loaded, since it may have left threads or handlers.
+class SharedLibrary {
+ public:
+  explicit SharedLibrary(const char* name)
+      : name_(name), handle_(dlopen(name, RTLD_LAZY | RTLD_LOCAL)) {
+    if (handle_ == nullptr) fail(Code::kSystem, "cannot load {}", dlerror());
+  }
+
+  // Null if it has none.
+  template <class Function>
+  Function* find(const char* function) const {
+    return reinterpret_cast<Function*>(dlsym(handle_, function));
+  }
+
+  template <class Function>
+  Function* get(const char* function) const {
+    auto* address = find<Function>(function);
+    if (address == nullptr) fail(Code::kSystem, "{} has no {}", name_, function);
+    return address;
+  }
+
+ private:
+  const char* name_;
+  void* handle_;
+};
+
+}  // namespace unjam::core::topology
