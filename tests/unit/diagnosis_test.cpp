@@ -84,7 +84,7 @@ class Starter {
 };
 
 using Starters = std::vector<Starter>;
-using RankSet = std::set<u32>;
+using RankNumbers = std::set<u32>;
 
 Scene scene_of(const Starters& starters, u64 heartbeat = 0) {
   std::vector<Snapshot> snapshots;
@@ -94,27 +94,27 @@ Scene scene_of(const Starters& starters, u64 heartbeat = 0) {
   return Scene(snapshots);
 }
 
-RankSet crossed(const Starters& starters) {
+RankNumbers crossed(const Starters& starters) {
   const Scene scene = scene_of(starters);
-  RankSet ranks;
+  RankNumbers ranks;
   for (u32 rank = 0; rank < scene.ranks(); ++rank) {
     if (is_in_crossed_wait(scene, rank)) ranks.insert(rank);
   }
   return ranks;
 }
 
-RankSet deadlocked(const Starters& before, const Starters& now, u64 heartbeats = 1) {
-  RankSet ranks;
+RankNumbers deadlocked(const Starters& before, const Starters& now, u64 heartbeats = 1) {
+  RankNumbers ranks;
   for (const Deadlock& deadlock : find_deadlocks(scene_of(before), scene_of(now, heartbeats))) {
     for (const JobAt job : deadlock.jobs) ranks.insert(job.rank);
   }
   return ranks;
 }
 
-RankSet deadlocked(const Starters& starters) { return deadlocked(starters, starters); }
+RankNumbers deadlocked(const Starters& starters) { return deadlocked(starters, starters); }
 
-const RankSet kNobody;
-const RankSet kBoth{0, 1};
+const RankNumbers kNobody;
+const RankNumbers kBoth{0, 1};
 
 TEST(StartOrder, OppositeOrdersCross) {
   EXPECT_EQ(crossed({Starter().starts(1), Starter().starts(2)}), kBoth);
