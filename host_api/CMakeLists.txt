@@ -30,6 +30,7 @@ add_library(
   rank.cpp
   request.cpp
   runtime.cpp
+  seating.cpp
   settings.cpp
   submitter.cpp
   trace/timeline.cpp
@@ -39,7 +40,7 @@ add_library(
   waiting.cpp
   wording.cpp
   work.cpp)
-target_link_libraries(unjam_runtime PUBLIC unjam_daemon unjam_diagnosis
+target_link_libraries(unjam_runtime PUBLIC unjam_daemon unjam_diagnosis unjam_topology
                                            nlohmann_json::nlohmann_json)
 unjam_compile_as_one(unjam_runtime)
 set_target_properties(unjam_runtime PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

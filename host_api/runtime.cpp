@@ -4,6 +4,7 @@
 
 #include "base/fail.hpp"
 #include "host_api/group_builder.hpp"
+#include "host_api/seating.hpp"
 #include "transport/net/secret.hpp"
 
 namespace unjam::core {
@@ -12,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // The exchanges and the group that come before any of the user's.
-enum : u64 { kCardsKey = 1, kReachKey, kHeapsKey, kUploadsKey, kJoinedKey };
+enum : u64 { kCardsKey = 1, kReachKey, kHeapsKey, kUploadsKey, kJoinedKey, kRingsKey };
 
 // What each rank tells the others as it joins.
 struct Card {
@@ -24,6 +25,7 @@ struct Card {
   u16 size;
   u16 host;  // Its lowest rank.
   u64 nonce;
+  Locale locale;
 };
 
 // `hosts` has the lowest rank of each rank's host, and `reached` what its device reaches, by place.
@@ -119,10 +121,12 @@ void Runtime::agree_with_peers() {
                  settings.host_links,
                  static_cast<u16>(rank.size),
                  static_cast<u16>(near.front()),
-                 random_key()[0]};
+                 random_key()[0],
+                 locale_of(rank)};
   const std::vector<Card> cards = rank.exchange.gather(kCardsKey, everyone, own, "join");
 
   std::vector<int> hosts;
+  std::vector<Locale> locales;
   for (int peer = 0; peer < rank.size; ++peer) {
     const Card& card = cards[peer];
     const char* differs = card.size != own.size                   ? "the job's size"
@@ -135,6 +139,7 @@ void Runtime::agree_with_peers() {
       fail(Code::kInvalidSetting, "rank {} and rank {} differ in {}", rank.rank, peer, differs);
     }
     hosts.push_back(card.host);
+    locales.push_back(card.locale);
   }
   u64 reached = 0;
   for (u32 place = 0; const int peer : near) {
@@ -144,6 +149,7 @@ void Runtime::agree_with_peers() {
     ++place;
   }
   rank.seats = seats_of(hosts, rank.exchange.gather(kReachKey, everyone, reached, "join"));
+  follow_topology(rank, locales, kRingsKey);
   RankSet device_peers;
   for (const int peer : near) {
     if (contains(rank.seats[rank.rank].reach, rank.seats[peer].place)) device_peers.insert(peer);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/fail.hpp"
+#include "transport/topology/machine.hpp"
 
 namespace unjam::core {
 namespace {
@@ -96,6 +97,16 @@ void read_network(Source& source, NetworkSettings& network) {
   source.choose("UNJAM_TRANSPORT", only_one, {{"auto", true}, {"tcp", true}});
 }
 
+void read_topology(Source& source, TopologySettings& settings) {
+  using enum TopologySettings::Mode;
+  source.choose("UNJAM_TOPOLOGY", settings.mode, {{"auto", kAuto}, {"log", kLog}, {"off", kOff}});
+  settings.file = source.text("UNJAM_TOPOLOGY_FILE").value_or("");
+  if (const auto text = source.text("UNJAM_BUS_ID")) {
+    settings.bus_id = topology::parse_bus_id(*text);
+    if (settings.bus_id.empty()) refuse("UNJAM_BUS_ID", *text, "a bus id such as 0000:1b:00.0");
+  }
+}
+
 }  // namespace
 
 NetworkSettings read_network_settings(const Options& options) {
@@ -155,6 +166,7 @@ Settings read_settings(const Options& options) {
     settings.stall_report = parse_seconds("UNJAM_STALL_REPORT_S", *text);
   }
   settings.trace = source.text("UNJAM_TRACE").value_or("");
+  read_topology(source, settings.topology);
   NetworkSettings network;
   read_network(source, network);
   parse_id(source);

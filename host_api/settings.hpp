@@ -11,6 +11,14 @@
 
 namespace unjam::core {
 
+struct TopologySettings {
+  enum class Mode : u8 { kAuto, kLog, kOff };
+
+  Mode mode = Mode::kAuto;
+  std::string file;    // Empty unless one was given, like the next.
+  std::string bus_id;  // In place of that of the rank's GPU.
+};
+
 struct Settings {
   DeviceKind device = DeviceKind::kAuto;
   std::optional<Algorithm> algorithm;
@@ -24,6 +32,7 @@ struct Settings {
   Nanoseconds timeout = std::chrono::seconds(600);
   Nanoseconds stall_report = std::chrono::seconds(10);
   std::string trace;  // A folder, or empty.
+  TopologySettings topology;
 };
 
 // From options.settings first, then the environment. Throws kInvalidSetting.

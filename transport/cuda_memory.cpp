@@ -150,6 +150,9 @@ class CudaMemory final : public Memory {
       int reachable = 1;
       if (other == device) {
         id_ = id;
+        pci_slot_ = {static_cast<u32>(properties.pciDomainID),
+                     static_cast<u32>(properties.pciBusID),
+                     static_cast<u32>(properties.pciDeviceID), count > 1};
         total_bytes_ = properties.totalGlobalMem;
       } else {
         check_cuda(cudaDeviceCanAccessPeer(&reachable, device, other), "query peer access");
@@ -179,6 +182,7 @@ class CudaMemory final : public Memory {
   }
 
   DeviceId id() const override { return id_; }
+  std::optional<PciSlot> pci_slot() const override { return pci_slot_; }
   bool reaches(const DeviceId& other) const override { return reachable_.contains(other); }
 
   bool can_access(const void* address) const override {
@@ -194,6 +198,7 @@ class CudaMemory final : public Memory {
  private:
   int device_;
   CUcontext context_;
+  PciSlot pci_slot_{};
   DeviceId id_{};
   u64 total_bytes_ = 0;
   std::set<DeviceId> reachable_;

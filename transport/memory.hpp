@@ -4,6 +4,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 
 #include "base/file.hpp"
 #include "base/portable.hpp"
@@ -28,6 +29,14 @@ class AddressSpace {
 
 using DeviceId = std::array<char, 16>;
 
+// Where a GPU is on PCI.
+struct PciSlot {
+  u32 domain;
+  u32 bus;
+  u32 device;
+  bool has_other_gpus;  // Whether the process sees more than this one.
+};
+
 class Memory {
  public:
   virtual ~Memory() = default;
@@ -41,6 +50,7 @@ class Memory {
   virtual bool segments_start_zeroed() const { return false; }
 
   virtual DeviceId id() const = 0;
+  virtual std::optional<PciSlot> pci_slot() const { return std::nullopt; }
   // Whether this device can read and write the other's memory.
   virtual bool reaches(const DeviceId& other) const = 0;
   // Whether the daemon can use a caller's buffer at this address.

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/clock.hpp"
 #include "base/file.hpp"
@@ -90,6 +91,8 @@ class Mesh {
   virtual std::unique_ptr<FarLane> carry(MirrorLayout layout) = 0;
   // Forgets what `peer` has sent for a lazy lane that this rank will never make.
   virtual void drop_parked(int peer, u64 lane) = 0;
+  // Tells the proxy, if there is one, which CPUs and NICs are nearest.
+  virtual void settle_near(std::vector<int> /*cpus*/, std::vector<std::string> /*nics*/) {}
 
   // Sends what it still can, and hangs up. poll() must not be running.
   virtual void close() = 0;

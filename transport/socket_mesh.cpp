@@ -91,6 +91,10 @@ void SocketMesh::drop_parked(int peer, u64 lane) {
   if (is_far(peer)) proxy_->drop_parked(peer, lane);
 }
 
+void SocketMesh::settle_near(std::vector<int> cpus, std::vector<std::string> nics) {
+  if (!far_ranks().empty()) proxy_->settle_near(std::move(cpus), std::move(nics));
+}
+
 void SocketMesh::send(int peer, Message message) {
   if (is_far(peer)) {
     if (crosses_hosts(message.topic)) proxy_->send(peer, message);

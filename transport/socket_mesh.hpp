@@ -40,6 +40,7 @@ class SocketMesh final : public Mesh {
   void let_go(int peer) override;
   std::unique_ptr<FarLane> carry(MirrorLayout layout) override;
   void drop_parked(int peer, u64 lane) override;
+  void settle_near(std::vector<int> cpus, std::vector<std::string> nics) override;
   void close() override;
 
  private:

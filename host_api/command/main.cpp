@@ -118,7 +118,8 @@ void add_status_options(CLI::App& app, StatusOptions& options) {
 
 void add_topo_options(CLI::App& app, TopoOptions& options) {
   app.add_option("--xml", options.xml, "Read what `lstopo FILE.xml` wrote, in place of this host")
-      ->type_name("FILE");
+      ->type_name("FILE")
+      ->envname("UNJAM_TOPOLOGY_FILE");
   app.add_option("--gpus", options.gpus,
                  "Each rank's GPU, by number, UUID or bus id (default: all)")
       ->type_name("A,B,...");

@@ -6,7 +6,7 @@ target_link_libraries(unjam_unit_tests PRIVATE unjam_collectives unjam_diagnosis
 target_compile_options(unjam_unit_tests PRIVATE -O0)
 unjam_compile_as_one(unjam_unit_tests)
 
-add_library(unjam_mock_nvml MODULE mock_nvml.c)
+add_library(unjam_mock_nvml SHARED mock_nvml.c)
 target_link_libraries(unjam_mock_nvml PRIVATE unjam_options)
 set_target_properties(unjam_mock_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mock_nvml)

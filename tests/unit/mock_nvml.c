@@ -1,10 +1,11 @@
 // Stands in for libnvidia-ml.so.1, with the GPUs 0 to 3 of server_xml's pcie_server and one between
-// them that may not be opened. MOCK_NVML picks the links: "switch", "pairs", or "broken" for none
-// and no driver.
+// them that may not be opened. MOCK_NVML picks the links: "switch" or "pairs". With "broken"
+// there is no driver, and with "hung" it never answers.
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #pragma GCC visibility push(default)
 
@@ -30,6 +31,7 @@ static int locate(unsigned gpu, struct Pci* pci) {
 }
 
 int nvmlInit_v2(void) {
+  while (is_mode("hung")) pause();
   if (is_mode("broken")) return kNoDriver;
   ++mock_nvml_users;
   return 0;

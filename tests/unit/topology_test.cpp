@@ -268,6 +268,12 @@ TEST_F(Servers, InBadFilesAreRefusedByName) {
   EXPECT_THAT(error_in("<topology>garbage</topology>"), HasSubstr("hwloc refuses it"));
   EXPECT_THAT(error_in(server({host_bridge(0, {gpu(0, 1), gpu(0, 1)})})), HasSubstr("two GPUs"));
   const std::string whole = pcie_server();
+  EXPECT_THAT(error_in(std::string(whole).replace(whole.find("2.0"), 1, "3")),
+              HasSubstr("hwloc 3"));
+  for (const std::string set : {"complete_cpuset", "complete_nodeset"}) {
+    EXPECT_THAT(error_in(std::string(whole).replace(whole.rfind(set), 1, "x")),
+                HasSubstr("has no " + set));
+  }
   for (std::size_t bytes = 60; bytes < whole.size() - 1; bytes += 397) {
     EXPECT_THAT(error_in(whole.substr(0, bytes)), HasSubstr("it ends before </topology>"));
   }

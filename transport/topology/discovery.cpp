@@ -3,10 +3,13 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
+#include <future>
 
 #include "base/fail.hpp"
 #include "base/file.hpp"
+#include "base/thread.hpp"
 #include "transport/topology/hwloc_reader.hpp"
 #include "transport/topology/nvml.hpp"
 
@@ -50,6 +53,23 @@ std::string topology_element(const std::string& text) {
   return xml.substr(start, end + kEnd.size() - start);
 }
 
+// hwloc crashes on an object that has one of a pair of sets without the other.
+void check_objects(std::string_view xml) {
+  for (std::size_t at = 0; (at = xml.find("<object", at)) != std::string::npos;) {
+    const std::string_view tag = xml.substr(at, xml.find('>', at) - at);
+    at += tag.size();
+    const auto has = [&](const std::string& name) {
+      const std::size_t found = tag.find(name + "=\"");
+      return found != std::string::npos && std::ranges::count(tag.substr(0, found), '"') % 2 == 0;
+    };
+    for (const std::string set : {"cpuset", "nodeset"}) {
+      if (has(" " + set) && !has(" complete_" + set)) {
+        fail(Code::kInvalidArgument, "an object has no complete_{}: {:.200}>", set, printable(tag));
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Machine discover(const char* hwloc_library, const char* nvml_library) {
@@ -72,9 +92,40 @@ Machine discover(const char* hwloc_library, const char* nvml_library) {
   return machine;
 }
 
+Machine discover_once(Nanoseconds patience) {
+  struct Search {
+    std::promise<Machine> promise;
+    std::shared_future<Machine> result = promise.get_future();
+    Clock::time_point deadline;
+  };
+  Machine unknown;
+  try {
+    // Never destroyed, since the thread may be at work when the process exits.
+    static const Search* const search = [&] {
+      auto started = std::make_unique<Search>();
+      started->deadline = Clock::now() + patience;
+      std::thread([promise = &started->promise] {
+        name_this_thread("unjam-topology");
+        promise->set_value(discover());
+      }).detach();
+      return started.release();
+    }();
+    if (search->result.wait_for(search->deadline - Clock::now()) == std::future_status::ready) {
+      return search->result.get();
+    }
+    unknown.gaps.emplace_back("nothing is known: hwloc or NVML has not answered in time");
+  } catch (const std::system_error& error) {
+    unknown.gaps.push_back(
+        fmt::format("nothing is known: cannot start a thread: {}", error.what()));
+  }
+  return unknown;
+}
+
 Machine read_xml_file(const std::string& path) {
   try {
-    return read_with_hwloc(kHwlocLibrary, topology_element(contents_of(path)));
+    const std::string xml = topology_element(contents_of(path));
+    check_objects(xml);
+    return read_with_hwloc(kHwlocLibrary, xml);
   } catch (const Error& error) {
     fail(Code::kInvalidArgument, "cannot use the topology file {:?}: {}", path, error.what());
   }

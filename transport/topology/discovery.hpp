@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "base/clock.hpp"
 #include "transport/topology/machine.hpp"
 
 namespace unjam::core::topology {
@@ -14,6 +15,10 @@ constexpr const char* kNvmlLibrary = "libnvidia-ml.so.1";
 // A library that is missing or fails leaves a line in `gaps`, and is no error.
 Machine discover(const char* hwloc_library = kHwlocLibrary,
                  const char* nvml_library = kNvmlLibrary);
+
+// The process's first call starts discover() on a thread. No call waits past that one's `patience`:
+// until the thread is done, the machine is empty but for a line in `gaps`.
+Machine discover_once(Nanoseconds patience);
 
 // From what `lstopo FILE.xml` wrote. Throws an error that names the file.
 Machine read_xml_file(const std::string& path);

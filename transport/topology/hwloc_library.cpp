@@ -29,6 +29,10 @@ Hwloc::Hwloc(const char* library, const std::string& xml)
   if ((!xml.empty() && UNJAM_HWLOC(topology_set_xmlbuffer)(topology, xml.c_str(), bytes) != 0) ||
       UNJAM_HWLOC(topology_load)(topology) != 0) {
     if (xml.empty()) fail_system("discover this host with hwloc");
+    if (xml.starts_with(R"(<topology version="3)")) {
+      fail(Code::kInvalidArgument,
+           "it is in hwloc 3's format: add `--export-xml-flags v2` to lstopo");
+    }
     fail(Code::kInvalidArgument, "hwloc refuses it, and says why under HWLOC_XML_VERBOSE=1");
   }
 }

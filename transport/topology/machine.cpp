@@ -18,16 +18,6 @@ u64 direct_rate(const Gpu& from, int to) {
   return found == from.nvlink_to_gpus.end() ? 0 : found->second;
 }
 
-// Empty if it is none.
-std::string as_bus_id(std::string text) {
-  if (std::count(text.begin(), text.end(), ':') == 1) text.insert(0, "0:");
-  unsigned domain = 0, bus = 0, device = 0, function = 0;
-  char more = 0;
-  const int fields =
-      std::sscanf(text.c_str(), "%8x:%2x:%2x.%1x%c", &domain, &bus, &device, &function, &more);
-  return fields == 4 ? format_bus_id(domain, bus, device, function) : std::string();
-}
-
 }  // namespace
 
 Route route_between_parts(const Machine& machine, int first, int second) {
@@ -57,13 +47,22 @@ Route route_between_gpus(const Machine& machine, int first, int second) {
 
 int find_gpu(const Machine& machine, std::string_view name) {
   const std::string text(name);
-  const std::string bus_id = as_bus_id(text);
+  const std::string bus_id = parse_bus_id(text);
   for (int index = 0; const Gpu& gpu : machine.gpus) {
     if (!text.empty() && strcasecmp(gpu.uuid.c_str(), text.c_str()) == 0) return index;
     if (!bus_id.empty() && gpu.bus_id == bus_id) return index;
     ++index;
   }
   return kUnknown;
+}
+
+std::string parse_bus_id(std::string text) {
+  if (std::count(text.begin(), text.end(), ':') == 1) text.insert(0, "0:");
+  unsigned domain = 0, bus = 0, device = 0, function = 0;
+  char more = 0;
+  const int fields =
+      std::sscanf(text.c_str(), "%8x:%2x:%2x.%1x%c", &domain, &bus, &device, &function, &more);
+  return fields == 4 ? format_bus_id(domain, bus, device, function) : std::string();
 }
 
 std::string format_bus_id(unsigned domain, unsigned bus, unsigned device, unsigned function) {

@@ -75,6 +75,8 @@ Route route_between_gpus(const Machine& machine, int first, int second);
 // By UUID ("GPU-…") or bus id, in either case and with a PCI domain of any length or none.
 int find_gpu(const Machine& machine, std::string_view name);
 
+// As format_bus_id spells it, or empty if it is no bus id.
+std::string parse_bus_id(std::string text);
 std::string format_bus_id(unsigned domain, unsigned bus, unsigned device, unsigned function);
 // With a question mark for each control character.
 std::string printable(std::string_view text);
