@@ -60,7 +60,7 @@ UNJAM_PORTABLE constexpr T most(T a, T b) {
 UNJAM_PORTABLE constexpr u64 divide_up(u64 value, u64 by) { return (value + by - 1) / by; }
 UNJAM_PORTABLE constexpr u64 round_up(u64 value, u64 to) { return divide_up(value, to) * to; }
 
-constexpr u32 kMaxJobRanks = 4096;
+constexpr u32 kMaxJobRanks = 2048;
 
 // A host has at most so many ranks, and a lane so many members. A set of those is a mask.
 constexpr u32 kMaxRanks = 64;

@@ -3,9 +3,11 @@
 // A set of a job's ranks, kept as runs: a few neighbours are small, and so is the whole job.
 
 #include <algorithm>
+#include <cstring>
 #include <initializer_list>
 #include <iterator>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/portable.hpp"
@@ -57,6 +59,22 @@ class RankSet {
     RankSet set;
     set.append(first, end);
     return set;
+  }
+
+  // Of what encode() gave, the ranks below `end`. Runs that are out of order are dropped.
+  static RankSet decode(std::string_view bytes, int end) {
+    RankSet set;
+    for (Run run{}; bytes.size() >= sizeof run; bytes.remove_prefix(sizeof run)) {
+      std::memcpy(&run, bytes.data(), sizeof run);
+      if (!set.empty() && run.first < set.runs_.back().end) continue;
+      set.append(run.first, least<int>(run.end, end));
+    }
+    return set;
+  }
+  std::string encode() const {
+    const std::span bytes = std::as_bytes(runs());
+    const auto* const first = reinterpret_cast<const char*>(bytes.data());
+    return {first, first + bytes.size()};
   }
 
   bool empty() const { return runs_.empty(); }

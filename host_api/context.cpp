@@ -1,5 +1,3 @@
-#include <numeric>
-
 #include "base/fail.hpp"
 #include "host_api/guarded.hpp"
 #include "host_api/handles.hpp"
@@ -31,8 +29,7 @@ void check_members(std::span<const int> ranks, int own, int size) {
 }  // namespace
 
 Context core::finish_joining(const std::shared_ptr<Runtime>& runtime) {
-  std::vector<int> everyone(runtime->rank.size);
-  std::iota(everyone.begin(), everyone.end(), 0);
+  const std::vector<int> everyone = runtime->rank.everyone();
   Group world = Access::make_group(runtime, runtime->next_key(everyone), everyone);
   runtime->confirm_join(everyone);
   return Access::make_context(runtime, std::move(world));

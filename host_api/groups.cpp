@@ -52,6 +52,13 @@ void Groups::leave(GroupState& group) {
   }
 }
 
+RankSet Groups::contacts() const {
+  RankSet all;
+  for (const auto& [key, group] : groups_) all |= group->contacts;
+  for (const Released& released : released_) all |= released.group->contacts;
+  return all;
+}
+
 void Groups::leave_all() {
   for (const auto& [key, group] : groups_) {
     if (group->has_handle) leave(*group);

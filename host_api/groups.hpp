@@ -65,6 +65,8 @@ class Groups {
 
   // By key, the groups that have a handle or a job.
   const std::map<u64, std::unique_ptr<GroupState>>& all() const { return groups_; }
+  // The ranks that may still count on this one in some group.
+  RankSet contacts() const;
   u64 wide_lanes() const { return wide_lanes_; }
 
  private:

@@ -22,7 +22,7 @@ Result<Context> open(const UniqueId& id, const core::Root& root, int rank, int s
   std::shared_ptr<Runtime> runtime;
   auto context = core::guarded<Result<Context>>([&] {
     const core::Settings settings = core::read_settings(options);
-    const auto mesh = std::make_shared<core::SocketMesh>(size);
+    const auto mesh = std::make_shared<core::SocketMesh>();
     runtime = Runtime::open(bootstrap.job(), rank, size, settings,
                             core::open_device(settings.device, choose_gpu(settings)), mesh);
     runtime->join([&] { mesh->open(bootstrap.connect(settings.timeout)); });
@@ -30,8 +30,7 @@ Result<Context> open(const UniqueId& id, const core::Root& root, int rank, int s
   });
   if (context.ok()) return context;
   if (runtime) {
-    const core::Message words = core::last_words(rank, context.status());
-    for (int peer = 0; peer < size; ++peer) runtime->rank.mesh.send(peer, words);
+    runtime->tell_of_failed_join(context.status());
     Runtime::close(std::exchange(runtime, nullptr));
   }
   bootstrap.give_up(context.status());

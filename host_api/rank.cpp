@@ -1,6 +1,7 @@
 #include "host_api/rank.hpp"
 
 #include <bit>
+#include <numeric>
 
 namespace unjam::core {
 
@@ -23,6 +24,12 @@ Rank::Rank(std::string job_name, int own_rank, int job_size, Settings chosen,
         return std::span(static_cast<std::byte*>(pinned_blocks.back().get()), bytes);
       }) {
   if (settings.holds_syncs) device->prepare_holders();
+}
+
+std::vector<int> Rank::everyone() const {
+  std::vector<int> ranks(size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
 }
 
 }  // namespace unjam::core

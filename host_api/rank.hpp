@@ -31,6 +31,10 @@ struct Rank {
   Rank(std::string job_name, int own_rank, int job_size, Settings chosen,
        std::unique_ptr<Device> own_device, std::shared_ptr<Mesh> own_mesh);
 
+  std::vector<int> everyone() const;
+  // Those of this host, and this one.
+  RankSet near_ranks() const { return RankSet::range(0, size) - mesh.far_ranks(); }
+
   const Origin origin;
   const std::string job;  // Its name on this host.
   const int rank;

@@ -1,7 +1,5 @@
 #include "host_api/runtime.hpp"
 
-#include <numeric>
-
 #include "base/fail.hpp"
 #include "host_api/group_builder.hpp"
 #include "host_api/seating.hpp"
@@ -108,12 +106,19 @@ void Runtime::confirm_join(std::span<const int> everyone) {
   rank.exchange.gather(kJoinedKey, everyone, u8{}, "join");
 }
 
+// Those that hear it pass it on. Ranks that are still at the rendezvous listen only to rank 0.
+void Runtime::tell_of_failed_join(const Status& cause) {
+  const Message words = last_words(rank.rank, cause);
+  const RankSet others =
+      rank.rank == 0 ? RankSet::range(0, rank.size) : rank.exchange.partners_among(rank.everyone());
+  for (const int peer : rank.near_ranks() | others) rank.mesh.send(peer, words);
+}
+
 void Runtime::agree_with_peers() {
-  std::vector<int> everyone(rank.size);
-  std::iota(everyone.begin(), everyone.end(), 0);
+  const std::vector<int> everyone = rank.everyone();
   const Settings& settings = rank.settings;
   Memory& memory = rank.device->memory();
-  const RankSet near = RankSet::range(0, rank.size) - rank.mesh.far_ranks();
+  const RankSet near = rank.near_ranks();
   const Card own{memory.id(),
                  rank.device->traits().ordinal >= 0,
                  static_cast<u8>(settings.algorithm ? 1 + static_cast<u8>(*settings.algorithm) : 0),
@@ -291,7 +296,12 @@ void Runtime::close(const std::shared_ptr<Runtime>& runtime) {
   const Status status(Code::kAborted, fmt::format("rank {}'s context was destroyed", rank.rank));
   runtime->stop_everything(status);
   const bool drained = runtime->has_drained();
-  for (int peer = 0; peer < rank.size; ++peer) {
+  RankSet contacts;
+  {
+    const std::lock_guard lock(rank.mutex);
+    contacts = runtime->groups.contacts();
+  }
+  for (const int peer : rank.near_ranks() | contacts) {
     rank.mesh.send(peer, {Topic::kGoodbye, drained ? Code::kOk : Code::kAborted});
   }
   rank.mesh.close();

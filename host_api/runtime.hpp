@@ -24,6 +24,7 @@ class Runtime {
   // The two ends of joining, with the first group made in between. Each waits for all ranks.
   void join(const std::function<void()>& connect_mesh);
   void confirm_join(std::span<const int> everyone);
+  void tell_of_failed_join(const Status& cause);
 
   // Returns a group whose handle the caller must drop. `key` is the same on all members, and new.
   GroupState& make_group(u64 key, std::vector<int> members);

@@ -1,12 +1,12 @@
 #include "transport/bootstrap.hpp"
 
-#include <fmt/ranges.h>
 #include <poll.h>
 #include <sys/socket.h>
 
 #include <cstring>
 
 #include "base/fail.hpp"
+#include "base/rank_words.hpp"
 #include "transport/exchange.hpp"
 #include "transport/unix_socket.hpp"
 
@@ -58,15 +58,18 @@ Bootstrap::Bootstrap(const UniqueId& id, Root root, const NetworkSettings& netwo
     : job_(name_of(id)),
       local_name_(network.host_id.empty() ? job_ : fmt::format("{}-{:x}", job_, host_key(network))),
       own_{kProtocol, rank, size} {
-  if (size < 1 || size > static_cast<int>(kMaxRanks)) {
-    fail(Code::kInvalidArgument, "the size is {}, but a job has 1 to {} ranks", size, kMaxRanks);
+  if (size < 1 || size > static_cast<int>(kMaxJobRanks)) {
+    fail(Code::kInvalidArgument, "the size is {}, but a job has 1 to {} ranks", size, kMaxJobRanks);
+  }
+  if (size > static_cast<int>(kMaxRanks) && root.addresses.empty()) {
+    fail(Code::kInvalidArgument, "the job has {} ranks on one host, but a host has at most {}",
+         size, kMaxRanks);
   }
   if (rank < 0 || rank >= size) {
     fail(Code::kInvalidArgument, "the rank is {}, but must be from 0 to {}", rank, size - 1);
   }
   rendezvous_.emplace(id, local_name_, std::move(root), network, rank, size);
-  peers_.resize(size);
-  unaware_ = all_of(size) & ~only(rank);
+  unaware_ = RankSet::range(0, size) - RankSet{rank};
   listener_ = open_socket();
   const AbstractAddress address = address_of(local_name_, rank);
   if (bind(listener_.get(), address.get(), address.length) != 0) {
@@ -79,29 +82,33 @@ Bootstrap::Bootstrap(const UniqueId& id, Root root, const NetworkSettings& netwo
 Contacts Bootstrap::connect(Nanoseconds timeout) {
   for (const auto deadline = deadline_in(timeout);; nap()) {
     hear_from_afar();
-    // Calls come first: if a failing peer's words are too late to be read here, it finds the call.
-    for (int peer = 0; peer < own_.rank; ++peer) {
-      if (!peers_[peer]) greet(peer);
+    const RankSet missing = find_missing();
+    if (const RankSet gone = missing & rendezvous_->ranks_that_hung_up(); !gone.empty()) {
+      fail(Code::kPeerLost, "rank {} left before it could join", gone.front());
     }
-    admit_callers();
-    u64 missing = 0;
-    for (int peer = 0; peer < own_.size; ++peer) {
-      if (peers_[peer]) check_peer(peer);
-      if (peer != own_.rank && !peers_[peer]) missing |= only(peer);
-    }
-    if (const u64 gone = missing & rendezvous_->ranks_that_hung_up(); gone != 0) {
-      fail(Code::kPeerLost, "rank {} left before it could join", first_of(gone));
-    }
-    if ((missing & ~rendezvous_->far_ranks()) == 0) break;
+    if ((missing - rendezvous_->far_ranks()).empty()) break;
     if (Clock::now() >= deadline) time_out(timeout, missing);
   }
   listener_ = {};  // The name is free before any peer can finish, and join again under it.
   callers_.clear();
-  RankSet far;
-  for (u64 rest = rendezvous_->far_ranks(); rest != 0; rest = without_first(rest)) {
-    far.insert(static_cast<int>(first_of(rest)));
+  return {std::move(peers_), rendezvous_->far_ranks(), rendezvous_->finish()};
+}
+
+// Returns the ranks to which it has no socket yet.
+RankSet Bootstrap::find_missing() {
+  RankSet missing = RankSet::range(0, own_.size) - RankSet{own_.rank};
+  // Calls come first: if a failing peer's words are too late to be read here, it finds the call.
+  if (rendezvous_->is_complete() || rendezvous_->may_fit_on_one_host()) {
+    for (const int peer : RankSet::range(0, own_.rank) - rendezvous_->far_ranks()) {
+      if (!peers_.contains(peer)) greet(peer);
+    }
   }
-  return {std::move(peers_), far, rendezvous_->finish()};
+  admit_callers();
+  for (const auto& [peer, connection] : peers_) {
+    check_peer(peer);
+    missing.erase(peer);
+  }
+  return missing;
 }
 
 void Bootstrap::hear_from_afar() {
@@ -114,35 +121,32 @@ void Bootstrap::hear_from_afar() {
   }
 }
 
-void Bootstrap::time_out(Nanoseconds timeout, u64 missing) const {
-  std::vector<std::string> names;
-  if (own_.rank == 0 && (missing & ~rendezvous_->ranks_heard_of()) != 0)
-    missing &= ~rendezvous_->ranks_heard_of();
-  for (; missing != 0; missing = without_first(missing))
-    names.push_back(fmt::format("rank {}", first_of(missing)));
+void Bootstrap::time_out(Nanoseconds timeout, RankSet missing) const {
+  missing -= rendezvous_->far_ranks();
+  if (const RankSet unheard = missing - rendezvous_->ranks_heard_of(); !unheard.empty()) {
+    missing = unheard;
+  }
   const std::string trouble = rendezvous_->trouble();
   fail(Code::kTimeout, "rank {} timed out after {:g} s waiting for {} to join{}{}", own_.rank,
-       to_seconds(timeout), fmt::join(names, ", "), trouble.empty() ? "" : "; ", trouble);
+       to_seconds(timeout), describe_ranks(missing), trouble.empty() ? "" : "; ", trouble);
 }
 
 void Bootstrap::give_up(const Status& cause) {
   if (!listener_) return;
   Message words = last_words(own_.rank, cause);
-  for (int peer = 0; peer < own_.size; ++peer) {
-    if (peers_[peer] && try_send(peers_[peer].get(), words)) note_aware(peer);
+  for (const auto& [peer, connection] : peers_) {
+    if (try_send(connection.get(), words)) note_aware(peer);
   }
   peers_.clear();
   // Only the first to know calls around: an echo could reach a peer's next attempt to join.
-  if (has_heard_) unaware_ = 0;
+  if (has_heard_) unaware_ = {};
   const bool has_waited = cause.code() == Code::kTimeout;
   const auto deadline = deadline_in(has_waited ? Nanoseconds(0) : kPatienceAfterFailure);
   for (nap_ = std::chrono::milliseconds(1);; nap()) {
     tell_callers(words);
-    unaware_ &= ~rendezvous_->tell(words);
-    for (u64 rest = unaware_; rest != 0; rest = without_first(rest)) {
-      tell(static_cast<int>(first_of(rest)), words);
-    }
-    if (unaware_ == 0 || Clock::now() >= deadline) break;
+    unaware_ -= rendezvous_->tell(words);
+    for (const int peer : unaware_ - rendezvous_->far_ranks()) tell(peer, words);
+    if (unaware_.empty() || Clock::now() >= deadline) break;
   }
   // Refuses further calls, so that none is cut off without a word.
   shutdown(listener_.get(), SHUT_RD);
@@ -211,7 +215,9 @@ void Bootstrap::check_hello(const Hello& hello) const {
     fail(Code::kInvalidArgument, "rank {} joins with size {}, but rank {} with size {}", own_.rank,
          own_.size, hello.rank, hello.size);
   }
-  if (peers_[hello.rank]) fail(Code::kInvalidArgument, "rank {} is joining twice", hello.rank);
+  if (peers_.contains(hello.rank)) {
+    fail(Code::kInvalidArgument, "rank {} is joining twice", hello.rank);
+  }
 }
 
 std::optional<Bootstrap::Hello> Bootstrap::hello_in(std::string_view datagram) {
@@ -264,9 +270,7 @@ void Bootstrap::tell(int peer, Message& words) {
   }
 }
 
-void Bootstrap::note_aware(int peer) {
-  if (peer >= 0 && peer < own_.size) unaware_ &= ~only(peer);
-}
+void Bootstrap::note_aware(int peer) { unaware_.erase(peer); }
 
 void Bootstrap::nap() {
   pollfd watched{listener_.get(), POLLIN, 0};

@@ -39,7 +39,8 @@ class Bootstrap {
   };
 
   void hear_from_afar();
-  [[noreturn]] void time_out(Nanoseconds timeout, u64 missing) const;
+  RankSet find_missing();
+  [[noreturn]] void time_out(Nanoseconds timeout, RankSet missing) const;
   UnsharedFile call(int peer) const;
   void greet(int peer);
   void accept_callers();
@@ -60,9 +61,9 @@ class Bootstrap {
   std::optional<Rendezvous> rendezvous_;
   UnsharedFile listener_;
   std::vector<UnsharedFile> callers_;  // Connected, but yet to say who they are.
-  std::vector<UnsharedFile> peers_;
+  std::map<int, UnsharedFile> peers_;
   std::chrono::milliseconds nap_{1};
-  u64 unaware_ = 0;         // The peers that may not know of a failure.
+  RankSet unaware_;         // The peers that may not know of a failure.
   bool has_heard_ = false;  // Of a peer's failure.
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// A host-side all-gather over the mesh, for setting up contexts and groups.
+// A host-side all-gather over the mesh, for setting up contexts and groups. Members send their
+// values to each other, or up and down a tree if they are many and on several hosts.
 
 #include <cstring>
 #include <map>
@@ -22,17 +23,22 @@ class Exchange {
   Exchange(Mesh& mesh, int rank, Nanoseconds timeout)
       : mesh_(mesh), rank_(rank), timeout_(timeout) {}
 
+  // More members than this use the tree. All ranks must set the same, between the same exchanges.
+  void set_most_direct(std::size_t members) { most_direct_ = members; }
+  // The members that this rank would talk to.
+  RankSet partners_among(std::span<const int> members) const;
+
   // Returns each member's value, once all have called this with the same key. Throws if one has
   // withdrawn, gone or not come in time; `purpose` finishes the phrase "waiting for rank 2 to".
+  // Over the tree, it can overtake what a member has sent to this rank before.
   template <class Value>
   std::vector<Value> gather(u64 key, std::span<const int> members, const Value& own,
                             std::string_view purpose, u64 group = 0) {
     static_assert(std::has_unique_object_representations_v<Value>);
-    const std::string bytes(reinterpret_cast<const char*>(&own), sizeof own);
-    std::vector<Value> values;
-    for (const std::string& part : gather_bytes(key, members, bytes, purpose, group)) {
-      std::memcpy(&values.emplace_back(), part.data(), least(part.size(), sizeof own));
-    }
+    const std::string all = gather_bytes(
+        {key, members, {reinterpret_cast<const char*>(&own), sizeof own}, purpose, group});
+    std::vector<Value> values(members.size());
+    std::memcpy(values.data(), all.data(), values.size() * sizeof own);
     return values;
   }
 
@@ -45,23 +51,40 @@ class Exchange {
   void forget(u64 group);
 
   // For the thread that polls the mesh.
-  void deliver(int peer, Message message);
+  void deliver(int peer, const Message& message);
   void note_gone(int peer, const std::string& fate);
 
   // Fails exchanges under way, and later ones.
   void close();
 
  private:
-  std::vector<std::string> gather_bytes(u64 key, std::span<const int> members,
-                                        const std::string& own, std::string_view purpose,
-                                        u64 group);
+  class Gathering;
+
+  struct Terms {
+    u64 key;
+    std::span<const int> members;
+    std::string_view own;
+    std::string_view purpose;
+    u64 group;
+  };
+
+  // What has come from a partner.
+  struct Part {
+    std::string values;
+    std::optional<Message> failure;
+    std::optional<RankSet> awaited;  // Whom it waits for in turn, if it has said so.
+  };
+
+  bool uses_tree(std::span<const int> members) const;
+  std::string gather_bytes(const Terms& terms);
 
   Mesh& mesh_;
   int rank_;
   Nanoseconds timeout_;
+  std::size_t most_direct_ = 16;
   std::mutex mutex_;
   Condition changed_;
-  std::map<u64, std::map<int, Message>> parts_;
+  std::map<u64, std::map<int, Part>> parts_;
   std::map<u64, std::pair<Status, bool>> cancelled_;
   std::map<int, std::string> gone_;  // With their fates.
   bool closed_ = false;

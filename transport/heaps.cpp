@@ -1,6 +1,7 @@
 #include "transport/heaps.hpp"
 
 #include "base/fail.hpp"
+#include "base/thread.hpp"
 #include "transport/link.hpp"
 
 namespace unjam::core {
@@ -10,6 +11,9 @@ namespace {
 // once. Later ones are kept near what is asked for.
 constexpr u64 kFirstSegmentBytes = 36 * kMiB;
 constexpr u64 kSegmentBytes = 6 * kMiB;
+
+constexpr std::chrono::seconds kLongestAnnouncement{10};
+constexpr std::chrono::microseconds kAnnouncementNap{200};
 
 }  // namespace
 
@@ -79,14 +83,20 @@ bool Heaps::is_mapped_by(Where where, const RankSet& ranks, u64 end) {
 }
 
 std::byte* Heaps::base_of(int rank, Where where, u64 end) {
-  map_delivered();
-  const std::lock_guard mapping(mapping_);
-  const View& view = heap(where).views[rank];
-  if (view.mapped < end) {
-    fail(view.failure.ok() ? Code::kSystem : view.failure.code(),
-         "rank {} cannot map rank {}'s memory: {}", rank_, rank, view.failure.message());
+  // The rank has announced the segment, but an exchange over other ranks may have been faster.
+  for (const auto deadline = Clock::now() + kLongestAnnouncement;; sleep_for(kAnnouncementNap)) {
+    map_delivered();
+    const std::lock_guard mapping(mapping_);
+    const View& view = heap(where).views[rank];
+    if (view.mapped >= end) return view.space->base();
+    if (!view.failure.ok()) {
+      fail(view.failure.code(), "rank {} cannot map rank {}'s memory: {}", rank_, rank,
+           view.failure.message());
+    }
+    if (Clock::now() >= deadline) {
+      fail(Code::kPeerLost, "rank {} has not passed its memory to rank {}", rank, rank_);
+    }
   }
-  return view.space->base();
 }
 
 void Heaps::deliver(int peer, Message message) {

@@ -27,7 +27,7 @@ class Heaps {
   // Whether all of `ranks` have mapped this rank's heap up to `end`.
   bool is_mapped_by(Where where, const RankSet& ranks, u64 end);
 
-  // Where `rank`'s heap starts here. Throws unless it is mapped up to `end`.
+  // Where `rank`'s heap starts here. It waits until that is mapped up to `end`, or throws.
   std::byte* base_of(int rank, Where where, u64 end);
 
   // For the thread that polls the mesh; makes no CUDA call.

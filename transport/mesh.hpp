@@ -20,7 +20,8 @@ namespace unjam::core {
 enum class Topic : u32 {
   kSegment,    // The sender's heap `key` has grown by `bytes` at `offset`; `file` maps it.
   kMapped,     // The sender has mapped the receiver's heap `key` up to `offset`.
-  kShare,      // The sender's part of exchange `key`: `text`, or an error.
+  kShare,      // The sender's next values in exchange `key`: `text`, or an error.
+  kAwaited,    // In exchange `key`, the sender waits for the set of ranks in `text`.
   kFailure,    // Group `key` has ended with `code` and `text`.
   kMismatch,   // The same, over a call on lane `offset`; `bytes` is: it is uneven | its number.
   kLastCalls,  // The sender will make no more calls on group `key`; `text` holds how many it made.
@@ -30,7 +31,8 @@ enum class Topic : u32 {
   kSnapshot,   // `text` is the next piece of the sender's pending calls, which take `bytes` in all.
   kDeadlock,   // The groups whose keys fill the first `bytes` of `text` have ended with the rest.
   kReported,   // The sender has printed a report that covers all calls now pending.
-  kCard,       // `text` is how to reach rank `key`, of a job of size `offset`.
+  kCard,       // `text` is how to reach the sender, whose job has the size `offset`.
+  kCards,      // `text` is the next piece of all ranks' cards, which take `bytes` in all.
   kHangUp,     // Never sent: the peer has gone, or else `text` says what became of it.
 };
 

@@ -52,15 +52,13 @@ bool try_send(int socket, Message& message) {
   return errno == EPIPE || errno == ECONNRESET || errno == ENOTCONN;
 }
 
-SocketMesh::SocketMesh(int size)
-    : connections_(size), wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+SocketMesh::SocketMesh() : wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!wake_) fail_system("create an event descriptor");
 }
 
 void SocketMesh::open(Contacts contacts) {
   const std::lock_guard lock(mutex_);
-  for (std::size_t i = 0; i < contacts.sockets.size(); ++i)
-    connections_[i].socket = std::move(contacts.sockets[i]);
+  for (auto& [peer, socket] : contacts.sockets) connections_[peer].socket = std::move(socket);
   if (!contacts.far_ranks.empty()) {
     proxy_ = std::move(contacts.proxy);
     proxy_->notify_with([this] { wake(); });
@@ -101,16 +99,17 @@ void SocketMesh::send(int peer, Message message) {
     return;
   }
   const std::lock_guard lock(mutex_);
-  Connection& connection = connections_[peer];
-  if (!connection.socket) return;
-  connection.unsent.push_back(std::move(message));
-  flush(connection);
+  const auto found = connections_.find(peer);
+  if (found == connections_.end() || !found->second.socket) return;
+  found->second.unsent.push_back(std::move(message));
+  flush(found->second);
 }
 
 bool SocketMesh::is_backed_up(int peer) {
   if (is_far(peer)) return proxy_->is_backed_up(peer);
   const std::lock_guard lock(mutex_);
-  return !connections_[peer].unsent.empty();
+  const auto found = connections_.find(peer);
+  return found != connections_.end() && !found->second.unsent.empty();
 }
 
 void SocketMesh::flush(Connection& connection) {
@@ -122,10 +121,12 @@ void SocketMesh::flush(Connection& connection) {
 
 void SocketMesh::poll(std::chrono::milliseconds limit, const Handler& handler) {
   std::vector<pollfd> watched;
+  std::vector<std::pair<int, Connection*>> owners;
   {
     const std::lock_guard lock(mutex_);
-    for (Connection& connection : connections_) {
+    for (auto& [peer, connection] : connections_) {
       flush(connection);
+      owners.emplace_back(peer, &connection);
       watched.push_back({connection.socket.get(), POLLIN, 0});
       if (!connection.unsent.empty()) limit = least(limit, std::chrono::milliseconds(1));
     }
@@ -134,8 +135,8 @@ void SocketMesh::poll(std::chrono::milliseconds limit, const Handler& handler) {
   if (::poll(watched.data(), watched.size(), static_cast<int>(limit.count())) <= 0) return;
   eventfd_t ignored = 0;
   if (watched.back().revents != 0) eventfd_read(wake_.get(), &ignored);
-  for (std::size_t peer = 0; peer < connections_.size(); ++peer) {
-    if (watched[peer].revents != 0) receive(static_cast<int>(peer), handler);
+  for (std::size_t i = 0; i < owners.size(); ++i) {
+    if (watched[i].revents != 0) receive(owners[i].first, *owners[i].second, handler);
   }
   if (far_ranks().empty()) return;
   // Ranks of this host have met through the proxy too.
@@ -144,8 +145,7 @@ void SocketMesh::poll(std::chrono::milliseconds limit, const Handler& handler) {
   }
 }
 
-void SocketMesh::receive(int peer, const Handler& handler) {
-  Connection& connection = connections_[peer];
+void SocketMesh::receive(int peer, Connection& connection, const Handler& handler) {
   std::array<char, kMaxTextBytes> text{};
   for (;;) {
     Envelope envelope{};
@@ -179,7 +179,7 @@ void SocketMesh::wake() { eventfd_write(wake_.get(), 1); }
 void SocketMesh::close() {
   if (!far_ranks().empty()) proxy_->close(kLongestFlush);
   const std::lock_guard lock(mutex_);
-  for (Connection& connection : connections_) {
+  for (auto& [peer, connection] : connections_) {
     flush(connection);
     connection = {};
   }

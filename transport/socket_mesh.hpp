@@ -4,9 +4,9 @@
 
 #include <atomic>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <optional>
-#include <vector>
 
 #include "transport/fork.hpp"
 #include "transport/mesh.hpp"
@@ -19,14 +19,14 @@ class Proxy;
 bool try_send(int socket, Message& message);
 
 struct Contacts {
-  std::vector<UnsharedFile> sockets;  // By rank; empty for this one and the far ones.
+  std::map<int, UnsharedFile> sockets;  // By rank, of this host's others.
   RankSet far_ranks;
   std::shared_ptr<Proxy> proxy;
 };
 
 class SocketMesh final : public Mesh {
  public:
-  explicit SocketMesh(int size);
+  SocketMesh();
 
   // Once. Messages sent before are dropped.
   void open(Contacts contacts);
@@ -50,10 +50,10 @@ class SocketMesh final : public Mesh {
   };
 
   static void flush(Connection& connection);
-  void receive(int peer, const Handler& handler);
+  void receive(int peer, Connection& connection, const Handler& handler);
 
   std::mutex mutex_;
-  std::vector<Connection> connections_;
+  std::map<int, Connection> connections_;  // None is ever erased.
   File wake_;
   std::atomic<bool> has_proxy_ = false;
   const RankSet nobody_;

@@ -42,7 +42,8 @@ void Monitor::serve() {
 
 void Monitor::handle(int peer, Message message) {
   switch (message.topic) {
-    case Topic::kShare: return rank_.exchange.deliver(peer, std::move(message));
+    case Topic::kShare:
+    case Topic::kAwaited: return rank_.exchange.deliver(peer, message);
     case Topic::kSegment:
       rank_.heaps.deliver(peer, std::move(message));
       return launcher_.wake();  // Mapping takes CUDA calls.

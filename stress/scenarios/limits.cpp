@@ -10,7 +10,7 @@
 namespace unjam::stress {
 namespace {
 
-constexpr int kDocumentedRanks = 64;
+constexpr int kDocumentedRanks = 2048;
 constexpr int kDocumentedPending = 32'768;
 constexpr int kDocumentedLanes = 131'072;
 
@@ -26,7 +26,7 @@ void expect_refusal(Actor& actor, Code code, const std::string& words,
 
 void too_many_ranks(Actor& actor) {
   const UniqueId id = actor.share_id();
-  expect_refusal(actor, Code::kInvalidArgument, "1 to 64 ranks", [&] {
+  expect_refusal(actor, Code::kInvalidArgument, "1 to 2048 ranks", [&] {
     Context::join(id, actor.rank(), kDocumentedRanks + 1, actor.harness().options()).value();
   });
   actor.expect_usable(actor.world());
@@ -93,7 +93,7 @@ void too_many_groups(Actor& actor) {
 
 Scenarios limit_scenarios() {
   return {
-      {"too_many_ranks", "a job of 65 ranks", 2, kNative, too_many_ranks},
+      {"too_many_ranks", "a job of 2,049 ranks", 2, kNative, too_many_ranks},
       {"too_many_calls",
        "more pending calls and tags than the queue holds",
        2,

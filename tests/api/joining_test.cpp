@@ -181,7 +181,7 @@ TEST_P(Joining, BadArgumentsAreRefused) {
     EXPECT_FAILURE(Context::join(rank.id(), 2, 2, options), Code::kInvalidArgument, {"rank"});
     EXPECT_FAILURE(Context::join(rank.id(), -1, 2, options), Code::kInvalidArgument, {"rank"});
     EXPECT_FAILURE(Context::join(rank.id(), 0, 0, options), Code::kInvalidArgument);
-    EXPECT_FAILURE(Context::join(rank.id(), 0, 65, options), Code::kInvalidArgument, {"64"});
+    EXPECT_FAILURE(Context::join(rank.id(), 0, 5000, options), Code::kInvalidArgument, {"5000"});
     EXPECT_FAILURE(UniqueId::parse(""), Code::kInvalidArgument);
     EXPECT_FAILURE(UniqueId::parse("not an id"), Code::kInvalidArgument);
   });

@@ -1,9 +1,12 @@
 #include "transport/net/rendezvous.hpp"
 
+#include <sys/resource.h>
+
 #include <cstring>
 
 #include "base/fail.hpp"
 #include "transport/exchange.hpp"
+#include "transport/rank_tree.hpp"
 #include "transport/unix_socket.hpp"
 
 namespace unjam::core {
@@ -32,9 +35,28 @@ std::vector<Address> addresses_on(std::string_view card) {
   return addresses;
 }
 
+std::vector<std::string_view> cards_in(std::string_view table) {
+  std::vector<std::string_view> cards;
+  for (u16 bytes = 0; table.size() >= sizeof bytes;) {
+    std::memcpy(&bytes, table.data(), sizeof bytes);
+    cards.push_back(table.substr(sizeof bytes, bytes));
+    table.remove_prefix(sizeof bytes + cards.back().size());
+  }
+  return cards;
+}
+
 bool is_for_rendezvous(const Message& message) {
-  return message.topic == Topic::kCard || message.topic == Topic::kHangUp ||
-         are_last_words(message);
+  return message.topic == Topic::kCard || message.topic == Topic::kCards ||
+         message.topic == Topic::kHangUp || are_last_words(message);
+}
+
+// The usual soft limit of 1,024 would not let all ranks of a large job wait at rank 0's port.
+void make_room_for_callers(std::size_t sockets) {
+  constexpr rlim_t kForAllElse = 512;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= sockets + kForAllElse) return;
+  limit.rlim_cur = least(limit.rlim_cur + sockets, limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 }  // namespace
@@ -47,13 +69,12 @@ Rendezvous::Rendezvous(const UniqueId& id, const std::string& job, Root root,
       beacon_name_(fmt::format("unjam-{}-{}-far", geteuid(), job)),
       host_(host_key(settings_)),
       rank_(rank),
-      size_(size),
-      card_texts_(size) {}
+      size_(size) {}
 
 bool Rendezvous::should_begin() {
   if (!started_) started_ = Clock::now();
   if (proxy_ || !problem_.empty() || root_.addresses.empty() || size_ == 1) return false;
-  if (root_.host != host_) return true;
+  if (root_.host != host_ || !may_fit_on_one_host()) return true;
   if (rank_ == 0) return Clock::now() - *started_ >= kHeadStartOfThisHost;
   const AbstractAddress beacon(beacon_name_);
   return connect(datagram_socket().get(), beacon.get(), beacon.length) == 0;
@@ -71,77 +92,112 @@ void Rendezvous::begin() {
       const u16 port = root_.addresses.front().port;
       UnsharedFile listener = listen_on_port(port);
       if (!listener) fail_system(fmt::format("listen on port {} for other hosts", port));
+      if (!may_fit_on_one_host()) make_room_for_callers(size_ * root_.addresses.size());
       proxy->set_extra_listener(std::move(listener));
     }
     proxy_ = std::move(proxy);
   } catch (const Error& error) {
-    if (!root_.host) throw;
+    if (!root_.host || !may_fit_on_one_host()) throw;
     problem_ = error.what();
     return;
   }
-  std::string& card = card_texts_[rank_] = bytes_of(host_);
+  std::string card(bytes_of(host_));
   for (const Interface& interface : proxy_->interfaces()) card += bytes_of(interface.address);
-  cards_ |= only(rank_);
-  if (rank_ == 0) return;
+  if (rank_ == 0) return void(cards_[0] = card);
   std::vector<Route> routes;
   for (const Address& address : root_.addresses) routes.push_back({{}, address});
   proxy_->set_routes(0, routes, true);
-  proxy_->send(
-      0, {Topic::kCard, Code::kOk, static_cast<u64>(rank_), static_cast<u64>(size_), 0, card});
+  hold(0);
+  proxy_->send(0, {Topic::kCard, Code::kOk, 0, static_cast<u64>(size_), 0, card});
 }
 
 void Rendezvous::advance() {
   if (should_begin()) begin();
-  if (!proxy_ || is_complete()) return;
-  // What comes after the last card is the mesh's.
-  bool is_open = true;
-  u64 cards = cards_;
-  const auto wanted = [&](const Message& message) {
-    const bool takes = is_open && is_for_rendezvous(message);
-    if (takes && message.topic == Topic::kCard) cards |= only(message.key % kMaxRanks);
-    is_open = cards != all_of(size_);
-    return takes;
-  };
-  for (const auto& [sender, message] : proxy_->take(wanted)) take(sender, message);
-  if (is_complete()) complete();
+  if (!proxy_) return;
+  // What else has come is the mesh's.
+  for (const auto& [sender, message] : proxy_->take(is_for_rendezvous)) take(sender, message);
 }
 
 void Rendezvous::take(int sender, const Message& message) {
-  if (message.topic != Topic::kCard) told_ |= only(sender);
+  if (message.topic == Topic::kCard) return take_card(sender, message);
+  if (message.topic == Topic::kCards) {
+    if (is_complete_) return;
+    table_ += message.text;
+    if (table_.size() >= message.bytes) complete();
+    return;
+  }
+  told_.insert(sender);
   if (are_last_words(message)) throw Error(message.code, message.text);
-  if (message.topic == Topic::kHangUp) return void(hung_up_ |= only(sender));
-  callers_ |= only(sender);
-  if (message.offset != static_cast<u64>(size_) || message.key >= message.offset ||
-      sender >= size_) {
+  if (far_ranks_.contains(sender) && !message.text.empty()) {
+    fail(Code::kPeerLost, "rank {} {}", sender, message.text);
+  }
+  hung_up_.insert(sender);
+}
+
+void Rendezvous::take_card(int sender, const Message& message) {
+  if (is_complete_ || rank_ != 0) return;
+  callers_.insert(sender);
+  if (message.offset != static_cast<u64>(size_) || sender >= size_) {
     fail(Code::kInvalidArgument, "rank {} joins with size {}, but rank {} with size {}", rank_,
          size_, sender, message.offset);
   }
-  card_texts_[message.key] = message.text;
-  cards_ |= only(message.key);
-  if (host_on(message.text) != host_) far_ranks_ |= only(message.key);
-  if (rank_ != 0) return;
-  lay_routes(sender);  // Now, since only a call that is refused shows that it has died.
-  if (beacon_) return;
-  beacon_ = datagram_socket();
-  const AbstractAddress address(beacon_name_);
-  if (bind(beacon_.get(), address.get(), address.length) != 0) fail_system("name a socket");
+  cards_[sender] = message.text;
+  // Only a call that is refused shows that it has died. The tree finds that out about the others.
+  lay_routes(sender, message.text);
+  if (held_.size() < kMaxRanks) hold(sender);
+  if (!beacon_) {
+    beacon_ = datagram_socket();
+    const AbstractAddress address(beacon_name_);
+    if (bind(beacon_.get(), address.get(), address.length) != 0) fail_system("name a socket");
+  }
+  if (std::ssize(cards_) != size_) return;
+  for (const auto& [owner, card] : std::exchange(cards_, {})) {
+    const auto bytes = static_cast<u16>(card.size());
+    table_.append(bytes_of(bytes)).append(card);
+  }
+  complete();
 }
 
-void Rendezvous::lay_routes(int peer) {
-  proxy_->set_routes(peer, routes_between(proxy_->interfaces(), addresses_on(card_texts_[peer])),
-                     false);
+void Rendezvous::lay_routes(int peer, std::string_view card) {
+  proxy_->set_routes(peer, routes_between(proxy_->interfaces(), addresses_on(card)), false);
 }
 
 void Rendezvous::complete() {
+  const std::string table = std::exchange(table_, {});
+  const std::vector<std::string_view> cards = cards_in(table);
+  if (std::ssize(cards) != size_) {
+    fail(Code::kInvalidArgument, "rank {} joins with size {}, but got the addresses of {} ranks",
+         rank_, size_, cards.size());
+  }
+  std::map<u64, u32> on_host;
   for (int peer = 0; peer < size_; ++peer) {
-    if (peer == rank_) continue;
-    if (rank_ != 0) lay_routes(peer);
-    for (u64 owner = 0; rank_ == 0 && owner < card_texts_.size(); ++owner) {
-      proxy_->send(peer,
-                   {Topic::kCard, Code::kOk, owner, card_texts_.size(), 0, card_texts_[owner]});
+    if (++on_host[host_on(cards[peer])] <= kMaxRanks) continue;
+    fail(Code::kInvalidArgument, "rank {} is one too many on its host, which can have {} ranks",
+         peer, kMaxRanks);
+  }
+  let_go_of_all();
+  for (int peer = 0; peer < size_; ++peer) {
+    if (rank_ != 0 && peer != rank_) lay_routes(peer, cards[peer]);
+    if (host_on(cards[peer]) != host_) far_ranks_.insert(peer);
+  }
+  for (const TreeNode::Branch branch : TreeNode(rank_, size_).branches) {
+    for (u64 at = 0; at < table.size(); at += kMaxTextBytes) {
+      proxy_->send(branch.first,
+                   {Topic::kCards, Code::kOk, 0, 0, table.size(), table.substr(at, kMaxTextBytes)});
     }
   }
+  is_complete_ = true;
   beacon_ = {};
+}
+
+void Rendezvous::hold(int peer) {
+  if (held_.contains(peer)) return;
+  held_.insert(peer);
+  proxy_->hold(peer);
+}
+
+void Rendezvous::let_go_of_all() {
+  for (const int peer : std::exchange(held_, {})) proxy_->let_go(peer);
 }
 
 std::string Rendezvous::trouble() const {
@@ -149,22 +205,22 @@ std::string Rendezvous::trouble() const {
   return proxy_ && rank_ != 0 && !is_complete() ? "rank 0 is at " + proxy_->trouble_with(0) : "";
 }
 
-u64 Rendezvous::tell(const Message& last_words) {
+RankSet Rendezvous::tell(const Message& last_words) {
   try {
     if (should_begin()) begin();
   } catch (const Error&) {  // It must not hide the cause.
-    return 0;
+    return {};
   }
-  if (!proxy_) return 0;
-  for (const auto& [sender, message] : proxy_->take(is_for_rendezvous)) callers_ |= only(sender);
-  const u64 known = is_complete() ? far_ranks_ : rank_ == 0 ? callers_ : only(0);
-  for (u64 rest = known & ~told_; rest != 0; rest = without_first(rest)) {
-    proxy_->send(static_cast<int>(first_of(rest)), last_words);
-  }
+  if (!proxy_) return {};
+  for (const auto& [sender, message] : proxy_->take(is_for_rendezvous)) callers_.insert(sender);
+  // Rank 0 tells all, and the tree carries the words if that has gone.
+  RankSet known = rank_ == 0 ? callers_ : RankSet{0};
+  if (is_complete_) known |= RankSet(TreeNode(rank_, size_).neighbours());
+  for (const int peer : known - told_) proxy_->send(peer, last_words);
   told_ |= known;
-  u64 aware = told_;
-  for (u64 rest = told_; rest != 0; rest = without_first(rest)) {
-    if (!proxy_->is_settled(static_cast<int>(first_of(rest)))) aware &= ~only(first_of(rest));
+  RankSet aware = told_ | far_ranks_;
+  for (const int peer : told_) {
+    if (!proxy_->is_settled(peer)) aware.erase(peer);
   }
   return aware;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 // How ranks on several hosts learn of each other. Each sends rank 0 its card: its host and where it
-// listens. Once rank 0 has all, it sends them to everybody.
+// listens. Once rank 0 has all, they go down a tree, and the links to rank 0 are given up.
 //
 // An id does not say whether its job spans hosts, so this runs beside the search for peers on this
 // host, and a job that is found whole there never needs it.
@@ -19,23 +19,27 @@ class Rendezvous {
   // Never waits. Throws if a peer has failed or gone.
   void advance();
   // The ranks on other hosts; none until all have been heard of.
-  u64 far_ranks() const { return is_complete() ? far_ranks_ : 0; }
-  bool is_complete() const { return cards_ == all_of(size_); }
-  u64 ranks_heard_of() const { return cards_; }
+  const RankSet& far_ranks() const { return far_ranks_; }
+  bool is_complete() const { return is_complete_; }
+  bool may_fit_on_one_host() const { return size_ <= static_cast<int>(kMaxRanks); }
+  const RankSet& ranks_heard_of() const { return callers_; }
   // So do those that have found the whole job on this host.
-  u64 ranks_that_hung_up() const { return hung_up_; }
+  const RankSet& ranks_that_hung_up() const { return hung_up_; }
   std::string trouble() const;
 
-  // Returns the ranks that are known to have heard. It may be called again.
-  u64 tell(const Message& last_words);
+  // Returns the ranks that have heard, or will from others. It may be called again.
+  RankSet tell(const Message& last_words);
   std::unique_ptr<Proxy> finish();
 
  private:
   bool should_begin();
   void begin();
   void take(int sender, const Message& message);
-  void lay_routes(int peer);
+  void take_card(int sender, const Message& message);
+  void lay_routes(int peer, std::string_view card);
   void complete();
+  void hold(int peer);
+  void let_go_of_all();
 
   const Root root_;
   const NetworkSettings settings_;
@@ -48,12 +52,14 @@ class Rendezvous {
   std::unique_ptr<Proxy> proxy_;
   std::string problem_;  // It matters only if the job turns out to need a network.
   UnsharedFile beacon_;  // Tells the ranks beside rank 0 that there are others elsewhere.
-  std::vector<std::string> card_texts_;
-  u64 cards_ = 0;
-  u64 far_ranks_ = 0;
-  u64 callers_ = 0;
-  u64 hung_up_ = 0;
-  u64 told_ = 0;
+  std::map<int, std::string> cards_;  // On rank 0, until it has all.
+  std::string table_;                 // All cards, each after its length; or what has come of that.
+  bool is_complete_ = false;
+  RankSet far_ranks_;
+  RankSet callers_;
+  RankSet held_;
+  RankSet hung_up_;
+  RankSet told_;
 };
 
 }  // namespace unjam::core
