@@ -11,6 +11,7 @@ add_executable(
   oracle.cpp
   player.cpp
   program.cpp
+  proxy.cpp
   world.cpp)
 set_target_properties(unjam_simulate PROPERTIES OUTPUT_NAME unjam-simulate)
 target_link_libraries(unjam_simulate PRIVATE unjam_runtime)

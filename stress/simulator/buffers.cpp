@@ -7,6 +7,8 @@ namespace {
 
 constexpr u32 kUntouched = 0xdeadbeef;
 
+u32 pattern(u64 index) { return core::high_half(core::mix(1, index << 16)) | 1; }
+
 }  // namespace
 
 Buffers::Buffers(const Program& program, int call, int rank)
@@ -24,7 +26,10 @@ Buffers::Buffers(const Program& program, int call, int rank)
   const core::Extent extent = core::extent_of(kind, members, self_ == exchange_.root);
   input_.assign(extent.input * count_, kUntouched);
   output_.assign(extent.output * count_ + 2, kUntouched);
-  for (u32 i = 0; i < members; ++i) splits_.push_back({i * count_, count_});
+  for (u32 i = 0; i < members; ++i) {
+    if (kind == Collective::kAllToAll) splits_.push_back({i * count_, count_});
+    sum_of_factors_ += factor(static_cast<int>(i));
+  }
 }
 
 int Buffers::group_rank(int member) const {
@@ -45,16 +50,14 @@ Call Buffers::call() {
   return call;
 }
 
-u32 Buffers::value(int member, u64 index) const {
-  return core::high_half(core::mix(index_ * core::kMaxRanks + member, index << 16));
+u32 Buffers::factor(int member) const {
+  return core::high_half(core::mix(index_ * kMostSimulatedRanks + member, 1 << 16)) | 1;
 }
 
-u32 Buffers::sum(u64 index) const {
-  u32 total = 0;
-  for (int member = 0; member < std::ssize(exchange_.members); ++member)
-    total += value(member, index);
-  return total;
-}
+// A product, so that a sum over a thousand members costs no more than one value.
+u32 Buffers::value(int member, u64 index) const { return factor(member) * pattern(index); }
+
+u32 Buffers::sum(u64 index) const { return sum_of_factors_ * pattern(index); }
 
 u32 Buffers::expected(u64 index) const {
   const auto sender = static_cast<int>(index / count_);

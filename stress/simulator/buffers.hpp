@@ -18,6 +18,7 @@ class Buffers {
   bool has_guards() const;
 
  private:
+  u32 factor(int member) const;
   u32 value(int member, u64 index) const;
   u32 sum(u64 index) const;
   u32 expected(u64 index) const;
@@ -28,6 +29,7 @@ class Buffers {
   const int index_;
   const int self_;  // Among the members.
   u64 count_;
+  u32 sum_of_factors_ = 0;
   std::vector<Split> splits_;
   std::vector<u32> input_;
   std::vector<u32> output_;  // With a guard at each end.

@@ -4,7 +4,6 @@
 
 #include "daemon_kernel/cpu/thread_team.hpp"
 #include "daemon_kernel/worker.hpp"
-#include "stress/simulator/memory.hpp"
 
 namespace unjam::simulator {
 namespace {
@@ -42,11 +41,13 @@ class FiberTeam : public core::ThreadTeam {
 
 class SimulatedDevice final : public core::Device {
  public:
-  SimulatedDevice(World& world, Gpu& gpu, const Hardware& hardware)
+  SimulatedDevice(World& world, Gpu& gpu, const Hardware& hardware,
+                  std::unique_ptr<core::Memory> memory)
       : world_(world),
         gpu_(gpu),
         traits_{0, hardware.waiting, static_cast<u32>(hardware.blocks), core::kGpuTiming},
-        switch_percent_(world.random().one_of({1, 5, 25})) {}
+        switch_percent_(world.random().one_of({1, 5, 25})),
+        memory_(std::move(memory)) {}
 
   const core::DeviceTraits& traits() const override { return traits_; }
   core::Memory& memory() override { return *memory_; }
@@ -107,15 +108,16 @@ class SimulatedDevice final : public core::Device {
   Gpu& gpu_;
   const core::DeviceTraits traits_;
   const u64 switch_percent_;
-  const std::unique_ptr<core::Memory> memory_ = make_memory();
+  const std::unique_ptr<core::Memory> memory_;
 };
 
 }  // namespace
 
 Stream handle_of(int stream) { return std::bit_cast<Stream>(static_cast<std::uintptr_t>(stream)); }
 
-std::unique_ptr<core::Device> make_device(World& world, Gpu& gpu, const Hardware& hardware) {
-  return std::make_unique<SimulatedDevice>(world, gpu, hardware);
+std::unique_ptr<core::Device> make_device(World& world, Gpu& gpu, const Hardware& hardware,
+                                          std::unique_ptr<core::Memory> memory) {
+  return std::make_unique<SimulatedDevice>(world, gpu, hardware, std::move(memory));
 }
 
 }  // namespace unjam::simulator

@@ -10,6 +10,7 @@ namespace unjam::simulator {
 // The handle that the library knows a program's stream by.
 Stream handle_of(int stream);
 
-std::unique_ptr<core::Device> make_device(World& world, Gpu& gpu, const Hardware& hardware);
+std::unique_ptr<core::Device> make_device(World& world, Gpu& gpu, const Hardware& hardware,
+                                          std::unique_ptr<core::Memory> memory);
 
 }  // namespace unjam::simulator

@@ -11,23 +11,41 @@ namespace {
 
 using core::Waiting;
 
+// Every pair of its members has a session, and all those live in this one process.
+constexpr std::size_t kMostInAllToAll = 128;
+
 class Generator {
  public:
-  explicit Generator(u64 seed) : random_(seed) {}
+  Generator(u64 seed, std::optional<int> ranks)
+      : random_(seed), ranks_(ranks.value_or(random_.one_of({2, 2, 2, 3, 3, 4, 4, 5, 8}))) {}
 
   Program generate() {
+    choose_hosts();
     choose_settings();
-    const int ranks = random_.one_of({2, 2, 2, 3, 3, 4, 4, 5, 8});
-    for (int left = random_.between(1, ranks == 8 ? 2 : 4); left != 0; --left) add_group(ranks);
-    for (int left = random_.between(2, 14); left != 0; --left) add_call();
-    program_.agrees_on_order = threads_ == 1 && random_.percent(20);
-    for (int rank = 0; rank < ranks; ++rank) add_rank(rank);
+    for (int left = random_.between(1, ranks_ >= 8 ? 2 : 4); left != 0; --left) add_group();
+    for (int left = random_.between(2, is_large() ? 5 : 14); left != 0; --left) add_call();
+    program_.agrees_on_order = threads_ == 1 && random_.percent(is_large() ? 50 : 20);
+    for (int rank = 0; rank < ranks_; ++rank) add_rank(rank);
     choose_hardware();
     if (random_.percent(40)) add_fault();
     return std::move(program_);
   }
 
  private:
+  bool is_large() const { return ranks_ > kMostOrdinaryRanks; }
+
+  void choose_hosts() {
+    std::vector<int>& hosts = program_.hosts;
+    hosts.assign(ranks_, 0);
+    if (!is_large() && random_.percent(50)) return;
+    for (int host = 0, rank = 0; rank < ranks_; ++host) {
+      int room = is_large() ? random_.one_of({8, 8, 8, 7, 4, 2}) : random_.one_of({1, 1, 2, 3});
+      if (host == 0) room = core::least(room, ranks_ - 1);
+      for (; room != 0 && rank < ranks_; --room) hosts[rank++] = host;
+    }
+    if (random_.percent(25)) random_.shuffle(hosts);
+  }
+
   void choose_settings() {
     using core::Policy;
     core::Settings& settings = program_.settings;
@@ -51,18 +69,20 @@ class Generator {
     hardware.waiting = waiting_;
     const bool shares = !is_racy() && hardware.waiting == Waiting::kOnStream;
     hardware.queues = shares ? random_.one_of({1, 2, 8}) : 32;
-    hardware.blocks = random_.one_of({1, 2, 4, 16});
+    hardware.blocks = is_large() ? random_.one_of({1, 2}) : random_.one_of({1, 2, 4, 16});
     // One for each stream that can be blocked, and a few to fight over.
     const auto holders = program_.settings.holds_syncs ? std::ssize(program_.calls) : 0;
     hardware.sms = threads_ * streams_ + static_cast<int>(holders) + random_.between(1, 3);
     hardware.syncs_need_idle = threads_ == 1 && random_.percent(50);
   }
 
-  void add_group(int ranks) {
-    std::vector<int> members(ranks);
+  void add_group() {
+    std::vector<int> members(ranks_);
     std::iota(members.begin(), members.end(), 0);
     random_.shuffle(members);
-    if (random_.percent(50)) members.resize(random_.between(2, ranks));
+    const bool is_whole = (is_large() && program_.groups.empty()) || random_.percent(50);
+    if (!is_whole) members.resize(random_.between(2, ranks_));
+    if (is_large() && random_.percent(70)) std::ranges::sort(members);
     program_.groups.push_back(members);
   }
 
@@ -76,6 +96,8 @@ class Generator {
                                       kAllToAllUneven, kBarrier});
     call.group = static_cast<int>(random_.below(program_.groups.size()));
     call.members = program_.groups[call.group];
+    const bool uses_all_pairs = call.kind == kAllToAll || call.kind == kAllToAllUneven;
+    if (uses_all_pairs && call.members.size() > kMostInAllToAll) call.kind = kAllGather;
     if (call.kind == kSend) {
       random_.shuffle(call.members);
       call.members.resize(2);
@@ -83,9 +105,18 @@ class Generator {
       call.root = static_cast<int>(random_.below(call.members.size()));
     }
     call.count = 1 + random_.below(random_.percent(4) ? 40'000 : random_.one_of({8, 300, 6000}));
+    if (is_large()) call.count = 1 + call.count % most_elements(call);
     if (random_.percent(tagged_percent_)) call.tag = random_.below(8);
     if (random_.percent(20)) call.priority = random_.between(-2, 2);
     program_.calls.push_back(call);
+  }
+
+  // Keeps all ranks' buffers for one call within some tens of megabytes.
+  static u64 most_elements(const Exchange& call) {
+    const auto members = static_cast<u32>(call.members.size());
+    const core::Extent extent = core::extent_of(call.kind, members, true);
+    return core::most<u64>(2'000'000 / members / core::most<u64>(extent.input + extent.output, 1),
+                           2);
   }
 
   // Any order in which the calls still match.
@@ -187,6 +218,7 @@ class Generator {
   }
 
   Random random_;
+  const int ranks_;
   const int threads_ = random_.one_of({1, 1, 1, 1, 2, 3});
   const int streams_ = random_.between(1, kMostStreams / threads_);  // Of each thread.
   const u64 blocking_percent_ = random_.one_of({0, 0, 15, 50, 100});
@@ -204,6 +236,6 @@ class Generator {
 
 }  // namespace
 
-Program generate(u64 seed) { return Generator(seed).generate(); }
+Program generate(u64 seed, std::optional<int> ranks) { return Generator(seed, ranks).generate(); }
 
 }  // namespace unjam::simulator

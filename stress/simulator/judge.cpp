@@ -155,8 +155,9 @@ std::string describe(const Record& record) {
     text += fmt::format("rank {}, call {}: {}\n", failure.rank, fmt::join(failure.calls, "+"),
                         failure.status.message());
   }
-  return text + fmt::format("ended at {:.3f} s; schedule {:016x}\n",
-                            core::to_seconds(record.end - record.begin), record.digest);
+  return text + fmt::format("ended at {:.3f} s; up to {} far peers a rank; schedule {:016x}\n",
+                            core::to_seconds(record.end - record.begin), record.most_far_peers,
+                            record.digest);
 }
 
 }  // namespace unjam::simulator

@@ -23,6 +23,7 @@ constexpr u64 kMostFailures = 5;
 constexpr const char* kUsage = R"(usage: unjam stress --simulate [OPTION...]
   --seeds N     how many random programs to run (default 1000)
   --seed FIRST  the first one's seed (default 1)
+  --ranks N     of every program, from 2 to 1024 (default: 2 to 8, by the seed)
   --seconds S   start no more after so long
   --jobs J      how many to run at once (default: one for each core)
   --verbose     print each program and what it reported
@@ -31,6 +32,7 @@ constexpr const char* kUsage = R"(usage: unjam stress --simulate [OPTION...]
 struct Options {
   u64 seeds = 1000;
   u64 first = 1;
+  std::optional<int> ranks;
   Nanoseconds time = Nanoseconds::max();
   u64 jobs = core::most(std::thread::hardware_concurrency(), 1U);
   bool verbose = false;
@@ -38,8 +40,9 @@ struct Options {
 };
 
 Options parse(int argc, char** argv) {
-  const std::array<option, 8> known{{{"seeds", required_argument, nullptr, 'n'},
+  const std::array<option, 9> known{{{"seeds", required_argument, nullptr, 'n'},
                                      {"seed", required_argument, nullptr, 'f'},
+                                     {"ranks", required_argument, nullptr, 'r'},
                                      {"seconds", required_argument, nullptr, 't'},
                                      {"jobs", required_argument, nullptr, 'j'},
                                      {"verbose", no_argument, nullptr, 'v'},
@@ -50,6 +53,7 @@ Options parse(int argc, char** argv) {
     switch (letter) {
       case 'n': options.seeds = core::parse_whole("--seeds", optarg, 1, ~0U); break;
       case 'f': options.first = core::parse_whole("--seed", optarg, 0, ~0U); break;
+      case 'r': options.ranks = core::parse_whole("--ranks", optarg, 2, kMostSimulatedRanks); break;
       case 't': options.time = 1s * core::parse_whole("--seconds", optarg, 1, ~0U); break;
       case 'j': options.jobs = core::parse_whole("--jobs", optarg, 1, 1024); break;
       case 'v': options.verbose = true; break;
@@ -71,13 +75,14 @@ void print(const std::string& text) {
   std::fflush(stdout);
 }
 
-int try_seed(u64 seed, bool verbose) {
-  alarm(kSecondsASeed);  // For a loop in which no simulated time passes.
-  const Program program = generate(seed);
-  if (verbose) print(fmt::format("seed {}: {}", seed, describe(program)));
+int try_seed(u64 seed, const Options& options) {
+  alarm(kSecondsASeed +
+        options.ranks.value_or(0));  // For a loop in which no simulated time passes.
+  const Program program = generate(seed, options.ranks);
+  if (options.verbose) print(fmt::format("seed {}: {}", seed, describe(program)));
   const Record record = play(program, seed);
   const Verdict verdict = judge(program, forecast(program), record);
-  if (verbose) print(describe(record));
+  if (options.verbose) print(describe(record));
   if (verdict.faults.empty()) return kFirstDutyStatus + static_cast<int>(verdict.duty);
   print(fmt::format("seed {}: {}\n", seed, verdict.faults.front()));
   return EXIT_FAILURE;
@@ -85,6 +90,9 @@ int try_seed(u64 seed, bool verbose) {
 
 class Tally {
  public:
+  explicit Tally(std::optional<int> ranks)
+      : ranks_(ranks ? fmt::format(" --ranks {}", *ranks) : "") {}
+
   void add(u64 seed, int wait_status) {
     ++seeds_;
     if (WIFEXITED(wait_status) && WEXITSTATUS(wait_status) >= kFirstDutyStatus) {
@@ -95,7 +103,8 @@ class Tally {
     if (WIFSIGNALED(wait_status)) {
       print(fmt::format("seed {}: {}\n", seed, strsignal(WTERMSIG(wait_status))));
     }
-    print(fmt::format("  replay: unjam stress --simulate --seeds 1 --seed {} --verbose\n", seed));
+    print(fmt::format("  replay: unjam stress --simulate --seeds 1 --seed {}{} --verbose\n", seed,
+                      ranks_));
   }
 
   u64 failures() const { return failures_; }
@@ -108,6 +117,7 @@ class Tally {
   }
 
  private:
+  std::string ranks_;  // As a replay needs them.
   u64 seeds_ = 0;
   u64 failures_ = 0;
   std::array<u64, kDutyWords.size()> passed_{};
@@ -115,7 +125,7 @@ class Tally {
 
 int run_seeds(const Options& options) {
   const auto end = core::deadline_in(options.time);
-  Tally tally;
+  Tally tally(options.ranks);
   std::map<pid_t, u64> running;
   for (u64 seed = options.first;;) {
     const bool has_more = seed < options.first + options.seeds && core::Clock::now() < end &&
@@ -123,7 +133,7 @@ int run_seeds(const Options& options) {
     if (has_more && running.size() < (options.verbose ? 1 : options.jobs)) {
       const pid_t child = fork();
       if (child < 0) core::fail_system("start a process");
-      if (child == 0) std::_Exit(try_seed(seed, options.verbose));
+      if (child == 0) std::_Exit(try_seed(seed, options));
       running[child] = seed++;
       continue;
     }

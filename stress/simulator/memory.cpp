@@ -11,31 +11,35 @@ namespace {
 
 using core::u64;
 
-// In huge pages: faults on small ones would take most of a seed's time.
-std::byte* map_span() {
+std::byte* map_span(bool is_frugal) {
   constexpr u64 kBytes = core::kHeapSpan + core::kSegmentGrain;
   void* const span = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (span == MAP_FAILED) core::fail_system("map a simulated GPU's memory");
-  madvise(span, kBytes, MADV_HUGEPAGE);
+  // Faults on small pages would take most of an ordinary seed's time.
+  madvise(span, kBytes, is_frugal ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
   const auto address = reinterpret_cast<std::uintptr_t>(span);
   return static_cast<std::byte*>(span) + (core::round_up(address, core::kSegmentGrain) - address);
 }
 
 class Span final : public core::AddressSpace {
  public:
+  explicit Span(bool is_frugal) : base_(map_span(is_frugal)) {}
+
   std::byte* base() const override { return base_; }
   core::File create(u64 /*offset*/, u64 /*bytes*/) override { return {}; }
   void import(u64 /*offset*/, u64 /*bytes*/, const core::File& /*segment*/) override {}
 
  private:
-  std::byte* base_ = map_span();
+  std::byte* base_;
 };
 
 class SharedMemory final : public core::Memory {
  public:
+  explicit SharedMemory(bool is_frugal) : is_frugal_(is_frugal) {}
+
   std::shared_ptr<void> allocate(u64 bytes) override {
-    static std::byte* next = map_span();
+    static std::byte* next = map_span(is_frugal_);
     return {std::exchange(next, next + core::round_up(bytes, 4 * core::kKiB)), [](void*) {}};
   }
   std::shared_ptr<void> allocate_pinned(u64 bytes) override { return allocate(bytes); }
@@ -43,17 +47,23 @@ class SharedMemory final : public core::Memory {
   std::shared_ptr<core::AddressSpace> reserve(core::Where /*where*/, u64 heap_id) override {
     static std::map<u64, std::shared_ptr<Span>> spans;
     std::shared_ptr<Span>& span = spans[heap_id];
-    if (!span) span = std::make_shared<Span>();
+    if (!span) span = std::make_shared<Span>(is_frugal_);
     return span;
   }
+  bool segments_start_zeroed() const override { return is_frugal_; }
 
   core::DeviceId id() const override { return {}; }
   bool reaches(const core::DeviceId& /*other*/) const override { return true; }
   bool can_access(const void* /*address*/) const override { return true; }
+
+ private:
+  const bool is_frugal_;
 };
 
 }  // namespace
 
-std::unique_ptr<core::Memory> make_memory() { return std::make_unique<SharedMemory>(); }
+std::unique_ptr<core::Memory> make_memory(bool is_frugal) {
+  return std::make_unique<SharedMemory>(is_frugal);
+}
 
 }  // namespace unjam::simulator

@@ -6,6 +6,7 @@
 
 namespace unjam::simulator {
 
-std::unique_ptr<core::Memory> make_memory();
+// With `is_frugal` it takes only the pages that are used, which is slower for a few ranks.
+std::unique_ptr<core::Memory> make_memory(bool is_frugal);
 
 }  // namespace unjam::simulator

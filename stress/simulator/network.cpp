@@ -4,71 +4,108 @@ namespace unjam::simulator {
 
 class Network::End final : public core::Mesh {
  public:
-  End(Network& network, int rank) : network_(network), rank_(rank) {}
+  End(Network& network, std::span<const int> hosts, int rank)
+      : network_(network), world_(network.world_), rank_(rank) {
+    for (int peer = 0; peer < std::ssize(hosts); ++peer) {
+      (hosts[peer] == hosts[rank] ? near_ranks_ : far_ranks_).insert(peer);
+    }
+    if (far_ranks_.empty()) return;
+    proxy_ = std::make_unique<Proxy>(
+        world_, network.wire_, rank,
+        [this](int peer, core::Message message) { put(world_.now(), peer, std::move(message)); });
+  }
 
   void send(int peer, core::Message message) override {
-    network_.send(rank_, peer, std::move(message));
+    if (is_far(peer)) {
+      if (core::crosses_hosts(message.topic)) proxy_->send(peer, message);
+      return;
+    }
+    if (peer == rank_ || is_closed_) return;
+    message.text.resize(core::least(message.text.size(), core::kMaxTextBytes));
+    Moment& due = last_due_[peer];
+    due = core::most(due, world_.now() + world_.random().up_to(network_.longest_trip_));
+    network_.ends_[peer]->put(due, rank_, std::move(message));
   }
-  bool is_backed_up(int /*peer*/) override { return false; }
+  bool is_backed_up(int peer) override { return is_far(peer) && proxy_->is_backed_up(peer); }
+
   void poll(std::chrono::milliseconds limit, const Handler& handler) override {
-    network_.poll(rank_, network_.world_.now() + limit, handler);
+    for (const Moment end = world_.now() + limit;;) {
+      bool is_done = std::exchange(is_woken_, false) || world_.now() >= end;
+      for (; !inbox_.empty() && inbox_.begin()->first <= world_.now(); is_done = true) {
+        auto [peer, message] = std::move(inbox_.extract(inbox_.begin()).mapped());
+        handler(peer, std::move(message));
+      }
+      if (is_done) return;
+      if (inbox_.empty()) {
+        world_.sleep(this, end);
+      } else {
+        world_.sleep_punctually(this, core::least(end, inbox_.begin()->first));
+      }
+    }
   }
-  void wake() override {
-    network_.inboxes_[rank_].woken = true;
-    network_.world_.wake(&network_.inboxes_[rank_]);
-  }
+  void wake() override { is_woken_ = true, world_.wake(this); }
+
   const core::RankSet& far_ranks() const override { return far_ranks_; }
-  void hold(int /*peer*/) override {}
-  void let_go(int /*peer*/) override {}
-  std::unique_ptr<core::FarLane> carry(core::MirrorLayout /*layout*/) override { return {}; }
-  void drop_parked(int /*peer*/, core::u64 /*lane*/) override {}
-  void close() override { network_.hang_up(rank_); }
+  void hold(int peer) override {
+    if (is_far(peer)) proxy_->hold(peer);
+  }
+  void let_go(int peer) override {
+    if (is_far(peer)) proxy_->let_go(peer);
+  }
+  std::unique_ptr<core::FarLane> carry(core::MirrorLayout layout) override {
+    return proxy_->carry(std::move(layout));
+  }
+  void drop_parked(int peer, u64 lane) override {
+    if (is_far(peer)) proxy_->drop_parked(peer, lane);
+  }
+
+  void close() override {
+    if (proxy_) proxy_->close();
+    hang_up();
+  }
+  void hang_up() {
+    for (const int peer : near_ranks_) send(peer, {core::Topic::kHangUp});
+    is_closed_ = true;
+    if (proxy_) proxy_->end();
+  }
 
  private:
+  void put(Moment due, int sender, core::Message message) {
+    if (is_closed_) return;
+    inbox_.insert({due, {sender, std::move(message)}});
+    world_.wake(this);
+  }
+
   Network& network_;
-  int rank_;
-  const core::RankSet far_ranks_;  // All share a host.
+  World& world_;
+  const int rank_;
+  core::RankSet near_ranks_;
+  core::RankSet far_ranks_;
+  std::unique_ptr<Proxy> proxy_;
+  std::multimap<Moment, std::pair<int, core::Message>> inbox_;
+  std::map<int, Moment> last_due_;  // Of what it has sent to each near rank.
+  bool is_woken_ = false;
+  bool is_closed_ = false;
 };
 
-Network::Network(World& world, int ranks)
+Network::Network(World& world, std::span<const int> hosts, bool is_calm)
     : world_(world),
       longest_trip_(world.random().one_of<Nanoseconds>({10us, 10us, 300us, 5ms})),
-      inboxes_(ranks) {
-  for (Inbox& inbox : inboxes_) inbox.by_sender.resize(ranks);
-}
-
-std::shared_ptr<core::Mesh> Network::mesh_of(int rank) {
-  return std::make_shared<End>(*this, rank);
-}
-
-void Network::hang_up(int rank) {
-  for (int peer = 0; peer < std::ssize(inboxes_); ++peer) send(rank, peer, {core::Topic::kHangUp});
-  inboxes_[rank].closed = true;
-}
-
-void Network::send(int from, int to, core::Message message) {
-  if (from == to || inboxes_[from].closed || inboxes_[to].closed) return;
-  message.text.resize(core::least(message.text.size(), core::kMaxTextBytes));
-  inboxes_[to].by_sender[from].push_back(
-      {world_.now() + world_.random().up_to(longest_trip_), std::move(message)});
-  world_.wake(&inboxes_[to]);
-}
-
-void Network::poll(int rank, Moment end, const core::Mesh::Handler& handler) {
-  Inbox& inbox = inboxes_[rank];
-  for (bool done = false; !done;) {
-    Moment next = end;
-    done = std::exchange(inbox.woken, false) || world_.now() >= end;
-    for (int peer = 0; peer < std::ssize(inboxes_); ++peer) {
-      std::deque<Parcel>& parcels = inbox.by_sender[peer];
-      for (; !parcels.empty() && parcels.front().due <= world_.now(); done = true) {
-        handler(peer, std::move(parcels.front().message));
-        parcels.pop_front();
-      }
-      if (!parcels.empty()) next = core::least(next, parcels.front().due);
-    }
-    if (!done) world_.sleep(&inbox, next);
+      wire_{is_calm ? 10us : world.random().one_of<Nanoseconds>({10us, 10us, 100us, 500us}),
+            world.random().one_of<u64>({0, 0, 2})} {
+  for (int rank = 0; rank < std::ssize(hosts); ++rank) {
+    ends_.push_back(std::make_shared<End>(*this, hosts, rank));
   }
+}
+
+std::shared_ptr<core::Mesh> Network::mesh_of(int rank) const { return ends_[rank]; }
+
+void Network::hang_up(int rank) { ends_[rank]->hang_up(); }
+
+std::size_t Network::most_far_peers() const {
+  std::size_t peers = 0;
+  for (const Proxy* proxy : wire_.proxies) peers = core::most(peers, proxy->peers());
+  return peers;
 }
 
 }  // namespace unjam::simulator

@@ -2,39 +2,28 @@
 
 // The ranks' meshes. Messages take a random time, so snapshots are of different moments.
 
-#include "stress/simulator/world.hpp"
-#include "transport/mesh.hpp"
+#include "stress/simulator/proxy.hpp"
 
 namespace unjam::simulator {
 
 class Network {
  public:
-  Network(World& world, int ranks);
+  // `hosts` has each rank's. On a `calm` one, a ring through a large job is not taken for a stall.
+  Network(World& world, std::span<const int> hosts, bool is_calm);
 
-  std::shared_ptr<core::Mesh> mesh_of(int rank);
+  std::shared_ptr<core::Mesh> mesh_of(int rank) const;
   // What the end of its process does.
   void hang_up(int rank);
+  // The most ranks on other hosts that any one has dealt with.
+  std::size_t most_far_peers() const;
 
  private:
   class End;
 
-  struct Parcel {
-    Moment due;
-    core::Message message;
-  };
-
-  struct Inbox {
-    std::vector<std::deque<Parcel>> by_sender;
-    bool woken = false;
-    bool closed = false;
-  };
-
-  void send(int from, int to, core::Message message);
-  void poll(int rank, Moment end, const core::Mesh::Handler& handler);
-
   World& world_;
-  const Nanoseconds longest_trip_;
-  std::vector<Inbox> inboxes_;
+  const Nanoseconds longest_trip_;  // Within a host.
+  Wire wire_;
+  std::vector<std::shared_ptr<End>> ends_;
 };
 
 }  // namespace unjam::simulator

@@ -12,7 +12,10 @@ enum class LongDelays : bool { kEnd, kLastForEver };
 class Rehearsal {
  public:
   Rehearsal(const Program& program, Reading reading, LongDelays delays = LongDelays::kEnd)
-      : program_(program), strict_(reading == Reading::kStrict), delays_(delays) {
+      : program_(program),
+        strict_(reading == Reading::kStrict),
+        delays_(delays),
+        ready_on_(program.calls.size()) {
     for (const std::vector<Thread>& threads : program.threads) {
       ranks_.push_back({std::vector<std::size_t>(threads.size())});
     }
@@ -78,8 +81,12 @@ class Rehearsal {
   }
 
   bool is_ready_on_all(int call) const {
-    return std::ranges::all_of(program_.calls[call].members,
-                               [&](int rank) { return ranks_[rank].ready.contains(call); });
+    return ready_on_[call] == program_.calls[call].members.size();
+  }
+
+  void make_ready(const Action& action, RankState& own) {
+    if (!action.starts()) return;
+    for (const int call : action.calls) ready_on_[call] += own.ready.insert(call).second ? 1 : 0;
   }
 
   bool is_done(int index, int rank) const {
@@ -124,7 +131,7 @@ class Rehearsal {
       if (action.checks) own.queued.push_back({nullptr, action.stream});
     } else {
       const std::size_t before = own.ready.size();
-      if (action.starts()) own.ready.insert(action.calls.begin(), action.calls.end());
+      make_ready(action, own);
       if (!is_over(action, rank) || holds_up_sync(action, own)) return own.ready.size() != before;
     }
     ++own.next[thread];
@@ -155,9 +162,7 @@ class Rehearsal {
       if (!item.begun && !busy_streams.contains(item.stream) &&
           !parked_queues.contains(queue_of(item.stream))) {
         moved = item.begun = true;
-        if (item.action != nullptr && item.action->starts()) {
-          own.ready.insert(item.action->calls.begin(), item.action->calls.end());
-        }
+        if (item.action != nullptr) make_ready(*item.action, own);
       }
       if (item.begun && !item.ended && (item.action == nullptr || is_over(*item.action, rank))) {
         moved = item.ended = true;
@@ -172,6 +177,7 @@ class Rehearsal {
   const bool strict_;
   const LongDelays delays_;
   std::vector<RankState> ranks_;
+  std::vector<std::size_t> ready_on_;  // By call, on how many ranks.
 };
 
 }  // namespace

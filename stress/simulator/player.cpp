@@ -7,6 +7,7 @@
 #include "host_api/handles.hpp"
 #include "stress/simulator/buffers.hpp"
 #include "stress/simulator/device.hpp"
+#include "stress/simulator/memory.hpp"
 #include "stress/simulator/network.hpp"
 
 namespace unjam::simulator {
@@ -18,7 +19,9 @@ constexpr std::chrono::seconds kLongestRun{120};
 // What the ranks share.
 struct Stage {
   Stage(const Program& to_play, u64 seed)
-      : program(to_play), world(seed), network(world, program.ranks()) {}
+      : program(to_play),
+        world(seed, program.is_large()),
+        network(world, program.hosts, program.is_large()) {}
 
   void await_begin() {
     world.await(this, [&] { return prepared == program.ranks(); });
@@ -70,7 +73,8 @@ class Player {
   void prepare() {
     const auto runtime = core::Runtime::open(
         "simulated", rank_, program_.ranks(), program_.settings,
-        make_device(world_, gpu_, program_.hardware), stage_.network.mesh_of(rank_));
+        make_device(world_, gpu_, program_.hardware, make_memory(program_.is_large())),
+        stage_.network.mesh_of(rank_));
     runtime->join([] {});
     context_ = core::finish_joining(runtime);
     for (int i = 0; i < std::ssize(program_.groups); ++i) {
@@ -79,7 +83,7 @@ class Player {
     }
     ++stage_.prepared;
     stage_.record.begin = world_.now();
-    world_.wake(&stage_);
+    if (stage_.prepared == program_.ranks()) world_.wake(&stage_);
     stage_.await_begin();
   }
 
@@ -242,6 +246,7 @@ Record play(const Program& program, u64 seed) {
   world.start(World::kNoRank, World::Kind::kService, [] { strike(stage); });
   stage.record.ended = world.run(world.now() + kLongestRun);
   stage.record.lines = world.lines();
+  stage.record.most_far_peers = stage.network.most_far_peers();
   stage.record.digest = world.digest();
   return stage.record;
 }

@@ -20,6 +20,7 @@ struct Record {
   std::vector<Failure> failures;
   std::vector<std::string> broken_promises;  // Those that no program excuses.
   std::vector<LogLine> lines;
+  std::size_t most_far_peers = 0;  // Of any one rank.
   u64 digest = 0;
 };
 

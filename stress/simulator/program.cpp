@@ -33,6 +33,9 @@ std::string spell_conditions(const Program& program) {
                   hardware.blocks, kWaiting.at(static_cast<int>(hardware.waiting)),
                   kPolicies.at(static_cast<int>(program.settings.policy)),
                   program.settings.holds_syncs ? ", syncs held" : "");
+  if (std::ranges::max(program.hosts) != 0) {
+    text += fmt::format("on hosts {}\n", program.hosts);
+  }
   const Fault& fault = program.fault;
   if (fault.kind == Fault::kNone) return text;
   text += fmt::format("rank {} {}", fault.rank, kFaults.at(fault.kind));

@@ -13,6 +13,8 @@
 namespace unjam::simulator {
 
 constexpr int kMostStreams = 6;
+constexpr int kMostOrdinaryRanks = 8;
+constexpr int kMostSimulatedRanks = 1024;
 
 // Shorter than the defaults, since simulated seconds cost real ones.
 constexpr std::chrono::milliseconds kStallReport{1500};
@@ -85,6 +87,7 @@ using Thread = std::vector<Action>;
 struct Program {
   Hardware hardware;
   core::Settings settings;
+  std::vector<int> hosts;  // By rank.
   std::vector<std::vector<int>> groups;
   std::vector<Exchange> calls;
   std::vector<std::vector<Thread>> threads;  // By rank.
@@ -92,10 +95,12 @@ struct Program {
   Fault fault;
 
   int ranks() const { return static_cast<int>(threads.size()); }
+  bool is_large() const { return ranks() > kMostOrdinaryRanks; }
   bool is_threaded() const { return threads.front().size() > 1; }
 };
 
-Program generate(u64 seed);
+// Without `ranks`, the seed chooses a few.
+Program generate(u64 seed, std::optional<int> ranks);
 std::string describe(const Program& program);
 
 }  // namespace unjam::simulator

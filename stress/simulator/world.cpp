@@ -29,12 +29,16 @@ std::byte* map_stack() {
 
 }  // namespace
 
-World::World(u64 seed) : random_(~seed) { core::simulation = this; }
+World::World(u64 seed, bool is_calm)
+    : random_(~seed), hiccup_percent_(is_calm ? 0 : random_.one_of({0, 0, 1, 10})) {
+  core::simulation = this;
+}
 
 u32 World::start(int rank, Kind kind, std::function<void()> body) {
   const auto id = static_cast<u32>(fibers_.size());
   fibers_.push_back(std::make_unique<Fiber>(Fiber{id, rank, kind, std::move(body)}));
-  Fiber& fiber = *alive_.emplace_back(fibers_.back().get());
+  Fiber& fiber = *by_rank_[rank].emplace_back(fibers_.back().get());
+  ++alive_;
   set_alarm(fiber, now_ + latency(fiber));
   return id;
 }
@@ -44,7 +48,7 @@ u32 World::start_service(std::function<void()> body) {
 }
 
 bool World::run(Moment end) {
-  while (!alive_.empty() && !alarms_.empty() && alarms_.top().at <= end) {
+  while (alive_ != 0 && !alarms_.empty() && alarms_.top().at <= end) {
     const Alarm alarm = alarms_.top();
     alarms_.pop();
     Fiber* const fiber = fibers_[alarm.fiber].get();
@@ -56,15 +60,16 @@ bool World::run(Moment end) {
     }
     digest_ = core::mix(digest_, core::mix(fiber->id, now_.time_since_epoch().count()));
     resume(*fiber);
+    if (fiber->kind == Kind::kDevice) wake(device_channel(fiber->rank));
     if (std::exchange(current_has_ended_, false)) remove(*fiber);
   }
-  return alive_.empty();
+  return alive_ == 0;
 }
 
 // Only the first switch to a fiber is by setcontext, which costs a system call.
 void World::resume(Fiber& fiber) {
   current_ = &fiber;
-  fiber.channel = nullptr;
+  stop_listening(fiber);
   if (_setjmp(scheduler_) != 0) return;
   if (fiber.stack != nullptr) _longjmp(fiber.context, 1);
   if (spare_stacks_.empty()) spare_stacks_.push_back(map_stack());
@@ -87,22 +92,28 @@ void World::enter() {
 
 void World::remove(Fiber& fiber) {
   if (fiber.stack != nullptr) spare_stacks_.push_back(fiber.stack);
-  std::erase(alive_, &fiber);
+  stop_listening(fiber);
+  std::erase(by_rank_[fiber.rank], &fiber);
+  --alive_;
   wake(&fiber);
   fibers_[fiber.id].reset();
 }
 
+void World::stop_listening(Fiber& fiber) {
+  if (fiber.channel != nullptr) std::erase(by_channel_[fiber.channel], &fiber);
+  fiber.channel = nullptr;
+}
+
 void World::kill(int rank) {
-  for (Fiber* fiber : std::vector(alive_)) {
-    if (fiber->rank != rank) continue;
+  for (Fiber* fiber : std::vector(by_rank_[rank])) {
     fiber->stack = nullptr;  // What lies there is still referred to.
     remove(*fiber);
   }
 }
 
 void World::stop(int rank, Moment end) {
-  for (Fiber* fiber : alive_) {
-    if (fiber->rank == rank && fiber->kind != Kind::kDevice) fiber->stopped_until = end;
+  for (Fiber* fiber : by_rank_[rank]) {
+    if (fiber->kind != Kind::kDevice) fiber->stopped_until = end;
   }
 }
 
@@ -113,6 +124,7 @@ void World::set_alarm(Fiber& fiber, Moment at) {
 
 void World::suspend(const void* channel, Moment end) {
   current_->channel = channel;
+  if (channel != nullptr) by_channel_[channel].push_back(current_);
   set_alarm(*current_, end);
   if (_setjmp(current_->context) == 0) _longjmp(scheduler_, 1);
 }
@@ -131,12 +143,18 @@ void World::sleep(const void* channel, Moment end) {
   suspend(channel, core::most(end, now_) + late + latency(*current_));
 }
 
+void World::sleep_punctually(const void* channel, Moment end) {
+  suspend(channel, end == Moment::max() ? end : core::most(end, now_) + random_.up_to(5us));
+}
+
 void World::wake(const void* channel) {
-  for (Fiber* fiber : alive_) {
-    if (fiber->channel != channel) continue;
+  const auto listeners = by_channel_.find(channel);
+  if (listeners == by_channel_.end()) return;
+  for (Fiber* fiber : listeners->second) {
     fiber->channel = nullptr;
     set_alarm(*fiber, now_ + latency(*fiber));
   }
+  listeners->second.clear();
 }
 
 void World::join(u32 thread) {
@@ -147,10 +165,8 @@ void World::join(u32 thread) {
 
 std::vector<u64> World::program_threads() {
   std::vector<u64> threads;
-  for (const Fiber* fiber : alive_) {
-    if (fiber->rank == current_->rank && fiber->kind == Kind::kProgram && !fiber->joining) {
-      threads.push_back(fiber->id);
-    }
+  for (const Fiber* fiber : by_rank_[current_->rank]) {
+    if (fiber->kind == Kind::kProgram && !fiber->joining) threads.push_back(fiber->id);
   }
   return threads;
 }

@@ -7,6 +7,7 @@
 #include <deque>
 #include <memory>
 #include <queue>
+#include <unordered_map>
 
 #include "base/simulation.hpp"
 #include "stress/simulator/random.hpp"
@@ -26,7 +27,8 @@ class World final : public core::Simulation {
   enum class Kind : core::u8 { kProgram, kService, kDevice };
   static constexpr int kNoRank = -1;
 
-  explicit World(u64 seed);
+  // In a `calm` one no thread is held up for long, which a ring through a large job would add up.
+  World(u64 seed, bool is_calm);
 
   u32 start(int rank, Kind kind, std::function<void()> body);
   // Returns false if fibers are left at `end`, or if none of them can ever run again.
@@ -38,6 +40,10 @@ class World final : public core::Simulation {
 
   // Lets other fibers run, for exactly so long.
   void spend(Nanoseconds time) { suspend(nullptr, now_ + time); }
+  // For timers that stand for the network's own delay.
+  void sleep_punctually(const void* channel, Moment end);
+  // It is woken whenever a block of the rank's GPU has run.
+  const void* device_channel(int rank) { return &by_rank_[rank]; }
   // Sleeps end later the longer ago this was called, which makes long stalls cheap to simulate.
   void note_progress() { progress_ = now_; }
   template <class IsMet>
@@ -89,14 +95,17 @@ class World final : public core::Simulation {
   void suspend(const void* channel, Moment end);
   void resume(Fiber& fiber);
   void remove(Fiber& fiber);
+  void stop_listening(Fiber& fiber);
   Nanoseconds latency(const Fiber& fiber);
 
   Random random_;
-  const u64 hiccup_percent_ = random_.one_of({0, 0, 1, 10});
+  const u64 hiccup_percent_;
   Moment now_ = Moment() + 1h;
   Moment progress_ = now_;
   std::vector<std::unique_ptr<Fiber>> fibers_{1};  // By id; null once ended.
-  std::vector<Fiber*> alive_;
+  std::unordered_map<int, std::vector<Fiber*>> by_rank_;
+  std::unordered_map<const void*, std::vector<Fiber*>> by_channel_;
+  u64 alive_ = 0;
   std::vector<std::byte*> spare_stacks_;
   std::priority_queue<Alarm> alarms_;
   u64 alarms_set_ = 0;

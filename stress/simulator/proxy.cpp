@@ -1,0 +1,183 @@
+#include "stress/simulator/proxy.hpp"
+
+#include <algorithm>
+
+#include "transport/net/frame_reader.hpp"
+#include "transport/net/secret.hpp"
+
+namespace unjam::simulator {
+namespace {
+
+// These three are the real proxy's.
+constexpr Nanoseconds kLinger = 20ms;
+constexpr Nanoseconds kLongestFlush = 400ms;
+constexpr int kFramesInARow = 4;
+
+}  // namespace
+
+class Proxy::Lane final : public core::FarLane {
+ public:
+  Lane(Proxy& proxy, core::MirrorLayout layout) : proxy_(proxy), mirror_(std::move(layout)) {
+    proxy_.mirrors_[key()] = &mirror_;
+    for (const auto& [member, peer] : mirror_.layout().far) {
+      proxy_.hold(peer);
+      proxy_.link_to(peer).session.apply_parked(key());
+    }
+  }
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+  ~Lane() override {
+    proxy_.mirrors_.erase(key());
+    std::erase(proxy_.watched_, this);
+    for (const auto& [member, peer] : mirror_.layout().far) {
+      proxy_.link_to(peer).session.forget(key());
+      proxy_.let_go(peer);
+    }
+  }
+
+  void begin_call() override {
+    ++calls_;
+    if (std::ranges::count(proxy_.watched_, this) == 0) proxy_.watched_.push_back(this);
+    proxy_.wake();
+  }
+  void end_call() override { --calls_, last_end_ = proxy_.world_.now(); }
+  bool reaches_device_memory() const override { return false; }
+  void set_staging(std::byte* staging, core::Where /*where*/) override {
+    mirror_.set_staging(staging);
+  }
+
+  void collect() {
+    for (std::size_t index = 0; const auto& [member, peer] : mirror_.layout().far) {
+      Link& link = proxy_.link_to(peer);
+      if (!link.is_lost) link.session.collect(mirror_, index);
+      ++index;
+    }
+  }
+  bool has_rested() const { return calls_ == 0 && proxy_.world_.now() - last_end_ >= kLinger; }
+
+ private:
+  u64 key() const { return mirror_.layout().key; }
+
+  Proxy& proxy_;
+  core::LaneMirror mirror_;
+  int calls_ = 0;
+  Moment last_end_;
+};
+
+Proxy::Proxy(World& world, Wire& wire, int rank, core::Mesh::Handler deliver)
+    : world_(world),
+      wire_(wire),
+      rank_(rank),
+      deliver_(std::move(deliver)),
+      thread_(world.start(rank, World::Kind::kService, [this] { run(); })) {
+  wire.proxies.push_back(this);
+}
+
+void Proxy::send(int peer, const core::Message& message) {
+  if (closes_by_ != Moment::max() || link_to(peer).is_lost) return;
+  link_to(peer).session.send(message);
+  wake();
+}
+
+bool Proxy::is_backed_up(int peer) {
+  return links_.contains(peer) && link_to(peer).session.is_backed_up();
+}
+
+std::unique_ptr<core::FarLane> Proxy::carry(core::MirrorLayout layout) {
+  return std::make_unique<Lane>(*this, std::move(layout));
+}
+
+void Proxy::drop_parked(int peer, u64 lane) {
+  if (links_.contains(peer)) link_to(peer).session.drop_parked(lane);
+}
+
+void Proxy::close() {
+  closes_by_ = world_.now() + kLongestFlush;
+  wake();
+  world_.join(thread_);
+}
+
+void Proxy::end() {
+  has_ended_ = true;
+  for (Proxy* other : wire_.proxies) {
+    if (other->links_.contains(rank_)) other->wake();
+  }
+}
+
+void Proxy::wake() {
+  world_.wake(this);
+  world_.wake(world_.device_channel(rank_));
+}
+
+void Proxy::run() {
+  for (;;) {
+    while (!events_.empty() && events_.begin()->first <= world_.now()) {
+      take(events_.extract(events_.begin()).mapped());
+    }
+    collect();
+    Moment next = closes_by_;
+    for (auto& [peer, link] : links_) next = core::least(next, tend(peer, link));
+    if (world_.now() >= closes_by_ || (closes_by_ != Moment::max() && is_settled())) return end();
+    if (!events_.empty()) next = core::least(next, events_.begin()->first);
+    // Only the daemon writes to outboxes, so this finds what polling would.
+    world_.sleep_punctually(watched_.empty() ? this : world_.device_channel(rank_), next);
+  }
+}
+
+void Proxy::take(const Event& event) {
+  Link& link = link_to(event.peer);
+  if (link.is_lost) return;
+  if (event.kind == Event::kRailFailed) return link.session.note_failed(event.rail);
+  if (event.kind == Event::kRefusal) {
+    link.is_lost = true;
+    return deliver_(event.peer, {core::Topic::kHangUp});
+  }
+  core::FrameReader().consume(event.bytes, link.session, world_.now());
+  for (core::Message& message : std::exchange(link.session.delivered(), {})) {
+    deliver_(event.peer, std::move(message));
+  }
+}
+
+void Proxy::collect() {
+  for (Lane* lane : watched_) lane->collect();
+  std::erase_if(watched_, [](const Lane* lane) { return lane->has_rested(); });
+}
+
+// Returns when it must come again.
+Moment Proxy::tend(int peer, Link& link) {
+  const Moment now = world_.now();
+  core::Session& session = link.session;
+  if (link.is_refused) return Moment::max();
+  session.note_all_collected();
+  if (wire_.proxies[peer]->has_ended_) {
+    link.is_refused = link.holds != 0 || !session.is_flushed();
+    // After the last of its frames.
+    if (link.is_refused) events_.insert({now + wire_.longest_trip, {Event::kRefusal, peer}});
+    return Moment::max();
+  }
+  for (int sent = 0; sent < kFramesInARow; ++sent) {
+    const auto frame = session.next_for(&link.rails.at(sent % link.rails.size()), now);
+    if (!frame) return sent != 0 ? now : session.ack_due();
+    transmit(peer, *frame);
+  }
+  return now;
+}
+
+void Proxy::transmit(int peer, const core::Session::Frame& frame) {
+  const Moment due = world_.now() + world_.random().up_to(wire_.longest_trip);
+  if (world_.random().percent(wire_.loss_percent)) {
+    return void(events_.insert({due, {Event::kRailFailed, peer, {}, frame.rail}}));
+  }
+  std::string bytes(core::bytes_of(frame.header));
+  bytes.append(reinterpret_cast<const char*>(frame.body), frame.header.bytes);
+  wire_.proxies[peer]->events_.insert({due, {Event::kFrame, rank_, std::move(bytes)}});
+  wire_.proxies[peer]->wake();
+}
+
+bool Proxy::is_settled() const {
+  return std::ranges::all_of(links_, [](const auto& entry) {
+    return entry.second.is_refused || entry.second.session.is_flushed();
+  });
+}
+
+}  // namespace unjam::simulator

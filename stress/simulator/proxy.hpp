@@ -1,0 +1,84 @@
+#pragma once
+
+// What joins a rank to other hosts: the library's own sessions and lane mirrors, over model rails
+// that delay, reorder and lose frames. Like the real proxy, it looks only at lanes that have calls,
+// and notices the end only of peers that it holds or owes something.
+
+#include <map>
+
+#include "stress/simulator/world.hpp"
+#include "transport/net/session.hpp"
+
+namespace unjam::simulator {
+
+class Proxy;
+
+struct Wire {
+  Nanoseconds longest_trip;
+  u64 loss_percent;
+  std::vector<Proxy*> proxies = {};  // By rank.
+};
+
+class Proxy {
+ public:
+  Proxy(World& world, Wire& wire, int rank, core::Mesh::Handler deliver);
+
+  // As in Mesh.
+  void send(int peer, const core::Message& message);
+  bool is_backed_up(int peer);
+  void hold(int peer) { ++link_to(peer).holds, wake(); }
+  void let_go(int peer) { --link_to(peer).holds; }
+  std::unique_ptr<core::FarLane> carry(core::MirrorLayout layout);
+  void drop_parked(int peer, u64 lane);
+  void close();
+
+  // Its process is gone.
+  void end();
+  // How many peers it has ever had to be connected to.
+  std::size_t peers() const { return links_.size(); }
+
+ private:
+  class Lane;
+
+  struct Link {
+    Link(int peer, const core::Mirrors& mirrors) : session(peer, mirrors) {}
+
+    core::Session session;
+    int holds = 0;
+    std::array<char, 2> rails{};  // Only their addresses count.
+    bool is_refused = false;
+    bool is_lost = false;
+  };
+
+  struct Event {
+    enum Kind : core::u8 { kFrame, kRailFailed, kRefusal };
+
+    Kind kind;
+    int peer;
+    std::string bytes = {};
+    const void* rail = nullptr;
+  };
+
+  Link& link_to(int peer) { return links_.try_emplace(peer, peer, mirrors_).first->second; }
+  void run();
+  void take(const Event& event);
+  void collect();
+  Moment tend(int peer, Link& link);
+  void transmit(int peer, const core::Session::Frame& frame);
+  bool is_settled() const;
+  void wake();
+
+  World& world_;
+  Wire& wire_;
+  const int rank_;
+  const core::Mesh::Handler deliver_;
+  core::Mirrors mirrors_;
+  std::map<int, Link> links_;
+  std::vector<Lane*> watched_;
+  std::multimap<Moment, Event> events_;
+  Moment closes_by_ = Moment::max();
+  bool has_ended_ = false;
+  const u32 thread_;
+};
+
+}  // namespace unjam::simulator
