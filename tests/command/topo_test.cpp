@@ -46,10 +46,10 @@ TEST_F(CommandTopo, PrintsJsonForTheListedGpus) {
 
 TEST_F(CommandTopo, JoinsWhatHwlocAndNvmlFind) {
   const server_xml::TemporaryFile file(server_xml::pcie_server());
-  const Outcome outcome =
-      Program({"HWLOC_XMLFILE=" + file.path(), "LD_LIBRARY_PATH=" UNJAM_MOCK_NVML_FOLDER,
-               "MOCK_NVML=pairs", UNJAM_COMMAND_PATH, "topo"})
-          .wait();
+  const Outcome outcome = Program({"HWLOC_XMLFILE=" + file.path(),
+                                   std::string("LD_LIBRARY_PATH=") + UNJAM_MOCK_NVML_FOLDER,
+                                   "MOCK_NVML=pairs", UNJAM_COMMAND_PATH, "topo"})
+                              .wait();
   EXPECT_THAT(outcome.out, testing::HasSubstr("          GPU 3  0000:43:00.0  Mock 3"));
   EXPECT_THAT(outcome.out, testing::HasSubstr("  3  nv100 bridge    far      -\n"));
   EXPECT_THAT(outcome.out, testing::HasSubstr("ring of ranks: 0 3 1 2\n"));

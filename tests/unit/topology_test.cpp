@@ -274,6 +274,8 @@ TEST_F(Servers, InBadFilesAreRefusedByName) {
     EXPECT_THAT(error_in(std::string(whole).replace(whole.rfind(set), 1, "x")),
                 HasSubstr("has no " + set));
   }
+  EXPECT_THAT(error_in(std::string(whole).insert(whole.rfind("complete_nodeset"), "stray ")),
+              HasSubstr("has no complete_nodeset"));
   for (std::size_t bytes = 60; bytes < whole.size() - 1; bytes += 397) {
     EXPECT_THAT(error_in(whole.substr(0, bytes)), HasSubstr("it ends before </topology>"));
   }

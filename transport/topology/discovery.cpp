@@ -53,17 +53,25 @@ std::string topology_element(const std::string& text) {
   return xml.substr(start, end + kEnd.size() - start);
 }
 
+// Like hwloc, this stops at the first attribute that is malformed.
+bool has_attribute(std::string_view tag, std::string_view name) {
+  for (std::size_t at = tag.find(' '); at < tag.size();) {
+    const std::size_t start = tag.find_first_not_of(" \t\n", at);
+    const std::size_t end = tag.find_first_not_of("abcdefghijklmnopqrstuvwxyz_", start);
+    if (end == std::string::npos || !tag.substr(end).starts_with("=\"")) return false;
+    if (tag.substr(start, end - start) == name) return true;
+    at = std::min(tag.find('"', end + 2), tag.size()) + 1;
+  }
+  return false;
+}
+
 // hwloc crashes on an object that has one of a pair of sets without the other.
 void check_objects(std::string_view xml) {
   for (std::size_t at = 0; (at = xml.find("<object", at)) != std::string::npos;) {
     const std::string_view tag = xml.substr(at, xml.find('>', at) - at);
     at += tag.size();
-    const auto has = [&](const std::string& name) {
-      const std::size_t found = tag.find(name + "=\"");
-      return found != std::string::npos && std::ranges::count(tag.substr(0, found), '"') % 2 == 0;
-    };
     for (const std::string set : {"cpuset", "nodeset"}) {
-      if (has(" " + set) && !has(" complete_" + set)) {
+      if (has_attribute(tag, set) && !has_attribute(tag, "complete_" + set)) {
         fail(Code::kInvalidArgument, "an object has no complete_{}: {:.200}>", set, printable(tag));
       }
     }
