@@ -52,7 +52,9 @@ class RankSet {
   RankSet() = default;
   RankSet(std::initializer_list<int> ranks) : RankSet(std::span(ranks.begin(), ranks.end())) {}
   explicit RankSet(std::span<const int> ranks) {
-    for (const int rank : ranks) insert(rank);
+    std::vector<int> sorted(ranks.begin(), ranks.end());
+    std::ranges::sort(sorted);
+    for (const int rank : sorted) insert(rank);
   }
   // The ranks from `first` up to, but without, `end`.
   static RankSet range(int first, int end) {

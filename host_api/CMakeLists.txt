@@ -1,6 +1,6 @@
 # What the monitor concludes from snapshots. It needs no rank, so unit tests share it.
 add_library(unjam_diagnosis STATIC monitor/deadlock.cpp monitor/scene.cpp monitor/snapshot.cpp
-                                   monitor/start_order.cpp monitor/waits.cpp)
+                                   monitor/start_order.cpp monitor/waits.cpp strides.cpp)
 target_link_libraries(unjam_diagnosis PUBLIC unjam_options)
 unjam_compile_as_one(unjam_diagnosis)
 
@@ -21,11 +21,14 @@ add_library(
   monitor/doctor.cpp
   monitor/monitor.cpp
   monitor/observer.cpp
+  monitor/petitions.cpp
+  monitor/relay.cpp
   monitor/rescuer.cpp
   monitor/status_server.cpp
   monitor/story.cpp
   monitor/survey.cpp
   monitor/threads.cpp
+  monitor/witness.cpp
   nvtx.cpp
   rank.cpp
   request.cpp

@@ -34,6 +34,10 @@ struct Rank {
   std::vector<int> everyone() const;
   // Those of this host, and this one.
   RankSet near_ranks() const { return RankSet::range(0, size) - mesh.far_ranks(); }
+  // Its ranks are too many, on several hosts, for all to talk to each other.
+  bool is_in_large_job() const {
+    return size > static_cast<int>(settings.max_dense) && !mesh.far_ranks().empty();
+  }
 
   const Origin origin;
   const std::string job;  // Its name on this host.

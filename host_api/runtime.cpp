@@ -20,8 +20,9 @@ struct Card {
   u8 algorithm;
   u8 reproducible;
   u8 host_links;
-  u16 size;
-  u16 host;  // Its lowest rank.
+  u32 max_dense;
+  u32 size;
+  u32 host;  // Its lowest rank.
   u64 nonce;
   Locale locale;
 };
@@ -124,8 +125,9 @@ void Runtime::agree_with_peers() {
                  static_cast<u8>(settings.algorithm ? 1 + static_cast<u8>(*settings.algorithm) : 0),
                  settings.reproducible,
                  settings.host_links,
-                 static_cast<u16>(rank.size),
-                 static_cast<u16>(near.front()),
+                 settings.max_dense,
+                 static_cast<u32>(rank.size),
+                 static_cast<u32>(near.front()),
                  random_key()[0],
                  locale_of(rank)};
   const std::vector<Card> cards = rank.exchange.gather(kCardsKey, everyone, own, "join");
@@ -139,13 +141,15 @@ void Runtime::agree_with_peers() {
                           : card.algorithm != own.algorithm       ? "UNJAM_ALGO"
                           : card.reproducible != own.reproducible ? "UNJAM_REPRODUCIBLE"
                           : card.host_links != own.host_links     ? "UNJAM_LINK"
+                          : card.max_dense != own.max_dense       ? "UNJAM_MAX_DENSE"
                                                                   : nullptr;
     if (differs != nullptr) {
       fail(Code::kInvalidSetting, "rank {} and rank {} differ in {}", rank.rank, peer, differs);
     }
-    hosts.push_back(card.host);
+    hosts.push_back(static_cast<int>(card.host));
     locales.push_back(card.locale);
   }
+  rank.exchange.set_most_direct(settings.max_dense);
   u64 reached = 0;
   for (u32 place = 0; const int peer : near) {
     if (memory.reaches(cards[peer].device) && (!settings.host_links || peer == rank.rank)) {

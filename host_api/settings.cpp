@@ -156,6 +156,9 @@ Settings read_settings(const Options& options) {
   if (const auto text = source.text("UNJAM_MAX_BLOCKS")) {
     settings.max_blocks = parse_whole("UNJAM_MAX_BLOCKS", *text, 1, 64);
   }
+  if (const auto text = source.text("UNJAM_MAX_DENSE")) {
+    settings.max_dense = parse_whole("UNJAM_MAX_DENSE", *text, 1, kMaxRanks);
+  }
   if (const auto text = source.text("UNJAM_MAX_PENDING")) {
     settings.max_pending = parse_whole("UNJAM_MAX_PENDING", *text, 1, 1U << 20);
   }

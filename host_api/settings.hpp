@@ -28,6 +28,7 @@ struct Settings {
   bool rescues = true;
   Policy policy = Policy::kSticky;
   std::optional<u32> max_blocks;
+  u32 max_dense = 16;
   u32 max_pending = 32768;
   Nanoseconds timeout = std::chrono::seconds(600);
   Nanoseconds stall_report = std::chrono::seconds(10);

@@ -5,6 +5,9 @@
 
 #include <array>
 
+#include "base/rank_words.hpp"
+#include "host_api/strides.hpp"
+
 namespace unjam::core {
 namespace {
 
@@ -12,6 +15,22 @@ template <class Enum, std::size_t kCount>
 std::string_view pick(Enum value, const std::array<const char*, kCount>& names) {
   const auto index = static_cast<std::size_t>(value);
   return index < kCount ? names[index] : "unknown";
+}
+
+std::string shorten(std::span<const int> ranks) {
+  std::vector<Stride> strides = strides_of(ranks);
+  strides.resize(least(strides.size(), kMostRunsNamed));
+  std::vector<std::string> parts;
+  std::size_t left = ranks.size();
+  for (const Stride stride : strides) {
+    for (int i = 0; i < least<int>(stride.count, 2); ++i)
+      parts.push_back(std::to_string(stride.at(i)));
+    if (stride.count > 3) parts.emplace_back("...");
+    if (stride.count > 2) parts.push_back(std::to_string(stride.last()));
+    left -= stride.count;
+  }
+  if (left != 0) parts.push_back(fmt::format("and {} more", left));
+  return fmt::format("{}", fmt::join(parts, ", "));
 }
 
 }  // namespace
@@ -35,6 +54,7 @@ std::string_view name_of(ReduceOp op) {
 
 std::string describe_group(std::span<const int> ranks, std::string_view name) {
   const std::string quoted = name.empty() ? "" : fmt::format("{:?} ", name);
+  if (ranks.size() > kMostRanksNamed) return fmt::format("group {}[{}]", quoted, shorten(ranks));
   return fmt::format("group {}[{}]", quoted, fmt::join(ranks, ", "));
 }
 

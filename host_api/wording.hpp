@@ -20,7 +20,7 @@ constexpr bool has_count(Collective collective) {
 }
 
 // "group [0, 2]", or with a name "group "tensor" [0, 2]". The name is escaped, so it stays one
-// line.
+// line. A large group is shortened: "group [0, 2, ..., 510]".
 std::string describe_group(std::span<const int> ranks, std::string_view name = {});
 
 // "all_reduce of 1024 float32 with tag 7"

@@ -70,6 +70,7 @@ class Prover {
  public:
   Prover(const Scene& before, const Scene& now) : before_(before), now_(now), jobs_(now.ranks()) {
     for (u32 rank = 0; rank < now.ranks(); ++rank) {
+      ranks_of_process_[now[rank].host.process].push_back(rank);
       acts_.push_back(events_.add(Needs::kAny));
       for (u32 i = 0; i < now[rank].jobs.size(); ++i) {
         jobs_[rank].push_back({events_.add(Needs::kAll), events_.add(Needs::kAll)});
@@ -111,9 +112,9 @@ class Prover {
     std::vector<u32> wakers;
     // Its own sleepers come first, so that a circle passes through them and not through a
     // neighbour.
-    for (u32 step = 0; step < now_.ranks(); ++step) {
-      const u32 other = (rank + step) % now_.ranks();
-      if (now_[other].host.process != own.host.process) continue;
+    std::vector<u32> others = ranks_of_process_[own.host.process];
+    std::ranges::rotate(others, std::ranges::find(others, rank));
+    for (const u32 other : others) {
       if (now_[other].sleepers != before_[other].sleepers) return;
       for (const Snapshot::Sleeper& sleeper : now_[other].sleepers) {
         asleep.insert(sleeper.thread);
@@ -155,10 +156,10 @@ class Prover {
     const u32 own = events_.add(Needs::kAll);
     call_finished_by_[own] = at;
     events_.require(events_of(job).finishes, own);
-    if (call.needs == (call.members & ~only(at.rank))) {
+    if (call.needs == Snapshot::Needs::kAll) {
       events_.require(own, all_begin(at));
-    } else if (call.needs != 0) {
-      events_.require(own, begins_at(at, first_of(call.needs)));
+    } else if (call.needs == Snapshot::Needs::kRoot) {
+      events_.require(own, begins_at(at, call.other));
     } else if (is_seen_stuck(at)) {
       events_.require(own, gets_room(at));
     }
@@ -170,7 +171,10 @@ class Prover {
       if (group == nullptr || group->has_graphs != 0) return free_;
     }
     const Standing standing = now_.standing(call, rank);
-    if (standing.kind == Standing::kPending) return events_of(now_.job_of(standing.call)).begins;
+    if (standing.kind == Standing::kPending) {
+      const JobAt job = now_.job_of(standing.call);
+      return now_[job].reach == Reach::kReached ? free_ : events_of(job).begins;
+    }
     return standing.kind == Standing::kNotStarted ? acts_[rank] : free_;
   }
 
@@ -179,9 +183,8 @@ class Prover {
     const auto [entry, is_new] = all_begin_.try_emplace(now_.name_of(call));
     if (!is_new) return entry->second;
     entry->second = events_.add(Needs::kAll);
-    for (u32 rank = 0; rank < now_.ranks(); ++rank) {
-      if (contains(now_[call].members, rank)) events_.require(entry->second, begins_at(call, rank));
-    }
+    for (const int rank : now_.members_of(call))
+      events_.require(entry->second, begins_at(call, rank));
     return entry->second;
   }
 
@@ -201,14 +204,13 @@ class Prover {
   u32 gets_room(CallAt at) {
     const Snapshot::Call& call = now_[at];
     const u32 event = events_.add(Needs::kAny);
-    for (u32 rank = 0; rank < now_.ranks(); ++rank) {
-      if (!contains(call.members, rank)) continue;
+    for (const u32 rank : now_.members_of(at)) {
       const std::optional<CallAt> first = now_.first_on_lane(rank, call.lane);
-      if (first && now_[*first].number < call.number) {
-        events_.require(event, begins_at(*first, rank));
-      } else if (rank != at.rank) {
-        events_.require(event, begins_at(at, rank));
-      }
+      const bool is_behind = first && now_[*first].number < call.number;
+      if (!is_behind && rank == at.rank) continue;
+      const u32 begins = begins_at(is_behind ? *first : at, rank);
+      if (begins == free_) return free_;  // Or many senders would each need an edge to all.
+      events_.require(event, begins);
     }
     return event;
   }
@@ -228,6 +230,7 @@ class Prover {
   const Scene& now_;
   Events events_;
   const u32 free_ = events_.add(Needs::kAll);
+  std::unordered_map<u64, std::vector<u32>> ranks_of_process_;
   std::vector<u32> acts_;  // By rank: its program starts another call.
   std::vector<std::vector<JobEvents>> jobs_;
   std::unordered_map<u64, u32> all_begin_;  // By the call's name.

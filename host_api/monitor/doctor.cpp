@@ -20,11 +20,15 @@ constexpr Nanoseconds kLookPeriod = 100ms;
 // A rank that was stopped for so long gets as long again to catch up, before it blames anyone.
 constexpr Nanoseconds kLongAbsence = 1s;
 
+// For the coordinator's word on a timeout. It covers going round a rank or two that are stopped.
+constexpr Nanoseconds kLongestWaitForACause = 1500ms;
+
 // Leaves room in a message for the story. Ending any one group breaks the circle.
 constexpr std::size_t kMostGroupsEnded = 128;
 
 // Over a shorter time, a daemon that runs may show no heartbeat.
 constexpr Nanoseconds kShortestComparison = 300ms;
+constexpr Nanoseconds kLongestComparison = 2s;
 
 // The age of the rank's oldest call that no report has covered.
 Nanoseconds unreported_age(const Snapshot& snapshot) {
@@ -41,35 +45,57 @@ Nanoseconds unreported_age(const Snapshot& snapshot) {
 void Doctor::tick() {
   const auto now = Clock::now();
   if (now - std::exchange(last_tick_, now) >= kLongAbsence) caught_up_at_ = now + kLongAbsence;
-  if (!survey_.is_open() && needs_a_look()) survey_.open();
+  if (!survey_.is_open()) {
+    if (now - before_at_ > kLongestComparison && before_.ranks() != 0) before_ = {};
+    watch_own_calls();
+    if (needs_a_round()) survey_.open();
+  }
   std::optional<Scene> scene = survey_.try_close();
   if (!scene) return;
   if (now - before_at_ < kShortestComparison) before_ = {};
   examine(*scene);
   before_ = std::move(*scene);
   before_at_ = now;
-  next_look_ = now + kRoundGap;
+  next_look_ = next_round_ = now + kRoundGap;
 }
 
-bool Doctor::needs_a_look() {
-  if (jobs_.has_overdue()) return true;
+void Doctor::watch_own_calls() {
   const auto now = Clock::now();
-  if (now < next_look_)
-    return false;  // So `unjam status` cannot keep rounds too close for a proof.
-  if (status_.has_questions()) return true;
+  if (!jobs_.has_overdue()) {
+    overdue_since_.reset();
+  } else if (!overdue_since_) {
+    overdue_since_ = next_look_ = now;
+  } else if (now - *overdue_since_ >= kLongestWaitForACause) {
+    time_out({});
+  }
+  if (now < next_look_) return;
   next_look_ = now + kLookPeriod;
-  if (now - jobs_.oldest_start() >= least(kSuspiciousAge, rank_.settings.stall_report)) return true;
-  before_ = {};
-  return false;
+  if (overdue_since_) return petitions_.raise(Need::kCause);
+  if (now - jobs_.oldest_start() < least(kSuspiciousAge, rank_.settings.stall_report)) return;
+  petitions_.raise(Need::kLook);
+  next_look_ = now + kRoundGap / 2;
+}
+
+bool Doctor::needs_a_round() {
+  if (petitions_.take(Need::kCause)) return true;
+  // So `unjam status` cannot keep rounds too close for a proof.
+  return Clock::now() >= next_round_ && (petitions_.take(Need::kLook) || status_.has_questions());
+}
+
+void Doctor::time_out(std::string_view cause) {
+  jobs_.time_out_overdue(cause);
+  overdue_since_.reset();
 }
 
 void Doctor::examine(const Scene& scene) {
-  const std::vector<Deadlock> deadlocks = find_deadlocks(before_, scene);
-  for (const Deadlock& deadlock : deadlocks) end_deadlock(scene, deadlock);
-
   const Waits waits = waits_in(before_, scene);
-  if (deadlocks.empty() && should_report(scene, waits)) report_stall(scene, waits);
-  if (jobs_.has_overdue()) jobs_.time_out_overdue(waits_as_error(scene, waits));
+  if (petitions_.serves_itself()) {  // Else it has looked only for `unjam status`.
+    const std::vector<Deadlock> deadlocks = find_deadlocks(before_, scene);
+    for (const Deadlock& deadlock : deadlocks) end_deadlock(scene, deadlock);
+    const std::optional<int> waiter = rank_to_report(scene, waits);
+    if (deadlocks.empty() && waiter) report_stall(scene, waits, *waiter);
+  }
+  explain_timeouts(scene, waits);
   status_.answer([&](StatusFormat format) {
     const auto write = format == StatusFormat::kJson  ? status_as_json
                        : format == StatusFormat::kDot ? status_as_dot
@@ -78,10 +104,21 @@ void Doctor::examine(const Scene& scene) {
   });
 }
 
-// All of its ranks find it, and the lowest speaks.
+void Doctor::explain_timeouts(const Scene& scene, const Waits& waits) {
+  RankSet overdue;
+  for (int peer = 0; peer < rank_.size && rank_.is_in_large_job(); ++peer) {
+    if (scene[peer].host.is_overdue != 0) overdue.insert(peer);
+  }
+  if (overdue.empty() && !jobs_.has_overdue()) return;
+  const std::string cause = waits_as_error(scene, waits);
+  relay_.spread(overdue, {.topic = Topic::kCause, .text = cause}, relay_.branches());
+  time_out(cause);
+}
+
 void Doctor::end_deadlock(const Scene& scene, const Deadlock& deadlock) {
-  if (static_cast<int>(std::ranges::min(deadlock.jobs, {}, &JobAt::rank).rank) != rank_.rank)
-    return;
+  // Without a coordinator, all of its ranks find it, and the lowest speaks.
+  const auto lowest = static_cast<int>(std::ranges::min(deadlock.jobs, {}, &JobAt::rank).rank);
+  if (!rank_.is_in_large_job() && lowest != rank_.rank) return;
   const Waits waits = waits_in(before_, scene, deadlock.calls);
   log("deadlock in job {}:\n  {}", rank_.job, waits_as_text(scene, waits, ";\n  "));
   log_raw(report_as_json(scene, waits, "deadlock", rank_.job, rank_.rank));
@@ -94,7 +131,7 @@ void Doctor::end_deadlock(const Scene& scene, const Deadlock& deadlock) {
   for (const u64 key : keys) verdict.text.append(reinterpret_cast<const char*>(&key), sizeof key);
   verdict.bytes = verdict.text.size();
   verdict.text += "deadlock: " + waits_as_error(scene, waits);
-  for (int peer = 0; peer < rank_.size; ++peer) rank_.mesh.send(peer, verdict);
+  tell_all(scene, verdict);
   carry_out(verdict);
 }
 
@@ -106,34 +143,53 @@ void Doctor::carry_out(const Message& verdict) {
     std::memcpy(&key, &verdict.text[at], sizeof key);
     keys.insert(key);
   }
+  if (rank_.is_in_large_job()) {  // A rank that was to relay it may have left or stopped since.
+    RankSet contacts;
+    for (const auto& [key, group] : groups_.all()) {
+      if (keys.contains(key) && group->status.ok()) contacts |= group->contacts;
+    }
+    for (const int peer : contacts) rank_.mesh.send(peer, verdict);
+  }
   // The code is the one that these calls would have ended with in time.
   groups_.fail_where([&](const GroupState& group) { return keys.contains(group.key); },
                      {Code::kTimeout, verdict.text.substr(verdict.bytes)}, Tell::kNobody);
 }
 
-// Ranks pass the threshold at about the same time, so each gives way to a lower one that is close.
-bool Doctor::should_report(const Scene& scene, const Waits& waits) const {
+// The rank whose wait this one should report now, if any.
+std::optional<int> Doctor::rank_to_report(const Scene& scene, const Waits& waits) const {
   // The dead do not come late, and their groups are about to fail.
   const Nanoseconds threshold =
       waits.miss_the_dead() ? kSuspiciousAge : rank_.settings.stall_report;
-  const u64 waiting = waits.waiting();
-  if (last_tick_ < caught_up_at_) return false;
-  if (!contains(waiting, rank_.rank) || unreported_age(scene[rank_.rank]) < threshold) return false;
-  for (int lower = 0; lower < rank_.rank; ++lower) {
-    const Nanoseconds age = unreported_age(scene[lower]);
-    if (contains(waiting, lower) && age.count() != 0 && age + kRoundGap >= threshold) return false;
+  if (last_tick_ < caught_up_at_) return {};
+  for (const int waiter : waits.waiting()) {
+    const Nanoseconds age = unreported_age(scene[waiter]);
+    if (rank_.is_in_large_job() || waiter == rank_.rank) {
+      if (age >= threshold) return waiter;
+    } else if (waiter < rank_.rank && age.count() != 0 && age + kRoundGap >= threshold) {
+      break;  // Ranks pass the threshold at about the same time, so it gives way to a lower one.
+    }
   }
-  return true;
+  return {};
 }
 
-void Doctor::report_stall(const Scene& scene, const Waits& waits) {
-  log("rank {} of job {} has waited for {:.1f} s{}:\n  {}", rank_.rank, rank_.job,
-      to_seconds(unreported_age(scene[rank_.rank])),
-      waits.has_circle ? ", in a suspected cycle" : "", waits_as_text(scene, waits, ";\n  "));
+void Doctor::report_stall(const Scene& scene, const Waits& waits, int waiter) {
+  log("rank {} of job {} has waited for {:.1f} s{}:\n  {}", waiter, rank_.job,
+      to_seconds(unreported_age(scene[waiter])), waits.has_circle ? ", in a suspected cycle" : "",
+      waits_as_text(scene, waits, ";\n  "));
   log_raw(report_as_json(scene, waits, waits.miss_the_dead() ? "lost" : "stall", rank_.job,
                          rank_.rank));
   jobs_.note_reported();
-  for (int peer = 0; peer < rank_.size; ++peer) rank_.mesh.send(peer, {Topic::kReported});
+  tell_all(scene, {Topic::kReported});
+}
+
+// Only ranks that are seen to run are asked to relay it.
+void Doctor::tell_all(const Scene& scene, const Message& message) {
+  RankSet silent;
+  for (int peer = 0; peer < rank_.size; ++peer) {
+    if (scene[peer].is_silent()) silent.insert(peer);
+  }
+  relay_.spread(survey_.remaining() - silent, message, relay_.branches());
+  relay_.spread(survey_.remaining() & silent, message, rank_.size);
 }
 
 }  // namespace unjam::core

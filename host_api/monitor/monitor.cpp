@@ -36,6 +36,7 @@ void Monitor::serve() {
     groups_.free_released();
     mourn();
     rescuer_.tick();
+    petitions_.tick();
     tick = jobs_.held() != 0 ? kTickWhileHolding : kTick;
   }
 }
@@ -50,28 +51,41 @@ void Monitor::handle(int peer, Message message) {
     default: break;
   }
   const std::lock_guard lock(rank_.mutex);
+  relay_.hear(peer, message);
+  petitions_.hear(peer, message);
   switch (message.topic) {
+    case Topic::kRelay:
+    case Topic::kPetition:
+    case Topic::kHeard: return;
     case Topic::kMapped:
       rank_.heaps.deliver(peer, std::move(message));
       return groups_.offer_staging();
-    case Topic::kSurvey: return Survey::answer(rank_, observer_, peer, message);
+    case Topic::kSurvey: return witness_.answer(peer, message);
     case Topic::kSnapshot:
-      rescue_survey_.deliver(peer, message);
-      return doctors_survey_.deliver(peer, message);
+      if (Question::in(message).origin != rank_.rank) return witness_.pass_back(message);
+      rescue_survey_.deliver(message);
+      return doctors_survey_.deliver(message);
+    case Topic::kCause: return doctor_.time_out(message.text);
+    case Topic::kRescue: return rescuer_.note_crossed();
     case Topic::kDeadlock: return doctor_.carry_out(message);
     case Topic::kReported: return jobs_.note_reported();
     case Topic::kGoodbye:
       said_goodbye_.insert(peer);
-      doctors_survey_.note_goodbye(peer);
+      absentees_.ended.insert(peer);
       if (message.code == Code::kOk) groups_.note_stopped(peer);
       return;
-    case Topic::kHangUp:
-      gone_.push_back({peer, Clock::now() + kGraceAfterDeath, message.text});
-      rescue_survey_.note_gone(peer);
-      if (message.text.empty()) doctors_survey_.note_gone(peer);
-      return rank_.exchange.note_gone(peer, message.text);
+    case Topic::kHangUp: return note_hang_up(peer, message.text);
     default: return groups_.deliver(peer, message);
   }
+}
+
+void Monitor::note_hang_up(int peer, const std::string& fate) {
+  gone_.push_back({peer, Clock::now() + kGraceAfterDeath, fate});
+  rank_.exchange.note_gone(peer, fate);
+  if (!fate.empty()) return absentees_.out_of_reach.insert(peer);
+  absentees_.ended.insert(peer);
+  const bool owed_goodbye = !rank_.mesh.is_far(peer) || groups_.contacts().contains(peer);
+  if (owed_goodbye && !said_goodbye_.contains(peer)) absentees_.dead.insert(peer);
 }
 
 void Monitor::mourn() {

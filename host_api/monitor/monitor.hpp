@@ -29,18 +29,23 @@ class Monitor {
 
   void serve();
   void handle(int peer, Message message);
+  void note_hang_up(int peer, const std::string& fate);
   void mourn();
 
   Rank& rank_;
   Groups& groups_;
   JobTable& jobs_;
   Launcher& launcher_;
-  const Observer observer_{rank_, groups_, jobs_, launcher_};
-  Survey rescue_survey_{rank_, observer_, 0};
-  Survey doctors_survey_{rank_, observer_, Survey::kForReports};
+  Absentees absentees_;
+  const Observer observer_{rank_, groups_, jobs_, launcher_, absentees_};
+  Witness witness_{rank_, observer_};
+  Relay relay_{rank_, absentees_};
+  Petitions petitions_{rank_, absentees_};
+  Survey rescue_survey_{rank_, observer_, relay_, absentees_, false};
+  Survey doctors_survey_{rank_, observer_, relay_, absentees_, true};
   StatusServer status_{rank_.job, rank_.rank};
-  Rescuer rescuer_{rank_, groups_, jobs_, rescue_survey_};
-  Doctor doctor_{rank_, groups_, jobs_, doctors_survey_, status_};
+  Rescuer rescuer_{rank_, groups_, jobs_, rescue_survey_, relay_, petitions_};
+  Doctor doctor_{rank_, groups_, jobs_, doctors_survey_, relay_, petitions_, status_};
   Service thread_;
   std::atomic<bool> stopping_ = false;
   RankSet said_goodbye_;

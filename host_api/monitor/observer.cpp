@@ -14,14 +14,13 @@ namespace {
 u64 key_of(const HostLane& lane, u64 bucket) { return mix(lane.key, bucket); }
 
 void add_group(const GroupState& group, Snapshot& snapshot) {
-  Snapshot::Group entry{group.key,
-                        static_cast<u32>(snapshot.names.size()),
-                        static_cast<u16>(group.name.size()),
-                        static_cast<u8>(group.size()),
-                        std::ranges::any_of(group.lanes, &HostLane::in_graphs),
-                        {}};
-  std::ranges::copy(group.ranks, entry.ranks.begin());
-  snapshot.groups.push_back(entry);
+  const std::vector<Stride> strides = strides_of(group.ranks, group.self);
+  snapshot.groups.push_back({group.key, static_cast<u32>(snapshot.names.size()),
+                             static_cast<u32>(snapshot.strides.size()),
+                             static_cast<u16>(group.name.size()), static_cast<u16>(group.size()),
+                             static_cast<u16>(group.self), static_cast<u8>(strides.size()),
+                             std::ranges::any_of(group.lanes, &HostLane::in_graphs)});
+  snapshot.strides.insert(snapshot.strides.end(), strides.begin(), strides.end());
   snapshot.names.insert(snapshot.names.end(), group.name.begin(), group.name.end());
   for (const HostLane& lane : group.lanes) {
     if (!lane.shape.tagged && lane.calls + lane.captured_calls != 0) {
@@ -34,20 +33,21 @@ void add_group(const GroupState& group, Snapshot& snapshot) {
 }
 
 // A call surely needs those whose data it takes. A sender may finish alone while staging has room.
-u64 needs_of(const StartedCall& call, u64 others) {
+Snapshot::Needs needs_of(const StartedCall& call) {
+  using enum Snapshot::Needs;
   const GroupState& group = *call.group;
   const LaneShape& shape = call.lane->shape;
-  if (shape.tagged || !has_count(call.collective)) return others;
-  if (call.count == 0) return 0;
+  if (shape.tagged || !has_count(call.collective)) return kAll;
+  if (call.count == 0) return kNobody;
   const bool at_root = call.root == group.self;
   switch (call.collective) {
     case Collective::kSend:
-      return call.count * size_of(call.type) > 2 * shape.staging_bytes() ? others : 0;
+      return call.count * size_of(call.type) > 2 * shape.staging_bytes() ? kAll : kNobody;
     case Collective::kBroadcast:
-    case Collective::kScatter: return at_root ? 0 : only(group.ranks[call.root]);
+    case Collective::kScatter: return at_root ? kNobody : kRoot;
     case Collective::kReduce:
-    case Collective::kGather: return at_root ? others : 0;
-    default: return others;
+    case Collective::kGather: return at_root ? kAll : kNobody;
+    default: return kAll;
   }
 }
 
@@ -61,7 +61,7 @@ u64 order_of(const JobRecord* record) {
 // Puts each site in a snapshot once, however many calls have it.
 class Observer::SiteList {
  public:
-  u64 add(Site site, Snapshot& snapshot) {
+  u32 add(Site site, Snapshot& snapshot) {
     if (const auto known = numbers_.find(site.word()); known != numbers_.end())
       return known->second;
     if (!site || snapshot.sites.size() == Snapshot::kMostSites) return 0;
@@ -69,11 +69,11 @@ class Observer::SiteList {
     snapshot.sites.push_back({static_cast<u32>(snapshot.names.size()),
                               static_cast<u32>(location.text.size()), location.line});
     snapshot.names.insert(snapshot.names.end(), location.text.begin(), location.text.end());
-    return numbers_[site.word()] = snapshot.sites.size();
+    return numbers_[site.word()] = static_cast<u32>(snapshot.sites.size());
   }
 
  private:
-  std::unordered_map<std::uintptr_t, u64> numbers_;
+  std::unordered_map<std::uintptr_t, u32> numbers_;
 };
 
 Snapshot Observer::look(bool with_sites) const {
@@ -83,6 +83,9 @@ Snapshot Observer::look(bool with_sites) const {
   snapshot.host.finished = jobs_.calls_finished();
   snapshot.host.heartbeat =
       mix(BoardWatch(rank_.daemon.view().board->stall).read(), launcher_.statistics().stall_exits);
+  snapshot.host.is_overdue = jobs_.has_overdue() ? 1 : 0;
+  snapshot.ended = absentees_.ended;
+  snapshot.dead = absentees_.dead;
   for (const auto& [key, group] : groups_.all()) {
     if (group->status.ok()) add_group(*group, snapshot);
   }
@@ -118,17 +121,15 @@ void Observer::add_job(const JobRecord& record, Clock::time_point now, SiteList*
   for (const StartedCall& call : record.started) {
     const GroupState& group = *call.group;
     const HostLane& lane = *call.lane;
-    u64 members = only(rank_.rank);
-    for (u32 member = 0; member < lane.shape.members; ++member) {
-      members |= only(group.rank_in(lane, member));
-    }
-    const u64 others = members & ~only(rank_.rank);
-    if (others == 0 || !group.status.ok()) continue;
+    const bool is_alone = lane.peer < 0 ? group.size() == 1 : lane.peer == group.self;
+    if (is_alone || !group.status.ok()) continue;
     const bool tagged = lane.shape.tagged;
-    snapshot.calls.push_back(
-        {group.key, tagged ? key_of(lane, HostLane::bucket_of(call.number)) : lane.key, members,
-         needs_of(call, others), call.number, call.count, index, call.collective, call.type, tagged,
-         sites != nullptr ? sites->add(call.site, snapshot) : 0});
+    const int other = lane.peer >= 0 ? lane.peer : is_rooted(call.collective) ? call.root : 0;
+    snapshot.calls.push_back({group.key,
+                              tagged ? key_of(lane, HostLane::bucket_of(call.number)) : lane.key,
+                              call.number, call.count, index, call.collective, call.type, tagged,
+                              needs_of(call), static_cast<u32>(group.ranks[other]),
+                              sites != nullptr ? sites->add(call.site, snapshot) : 0});
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "host_api/job_table.hpp"
+#include "host_api/monitor/absentees.hpp"
 #include "host_api/monitor/snapshot.hpp"
 
 namespace unjam::core {
@@ -8,8 +9,9 @@ namespace unjam::core {
 // Takes this rank's snapshots. The caller holds Rank::mutex.
 class Observer {
  public:
-  Observer(Rank& rank, Groups& groups, JobTable& jobs, Launcher& launcher)
-      : rank_(rank), groups_(groups), jobs_(jobs), launcher_(launcher) {}
+  Observer(Rank& rank, Groups& groups, JobTable& jobs, Launcher& launcher,
+           const Absentees& absentees)
+      : rank_(rank), groups_(groups), jobs_(jobs), launcher_(launcher), absentees_(absentees) {}
 
   // Asking for sites has the line tables read.
   Snapshot look(bool with_sites) const;
@@ -25,6 +27,7 @@ class Observer {
   Groups& groups_;
   JobTable& jobs_;
   Launcher& launcher_;
+  const Absentees& absentees_;
 };
 
 }  // namespace unjam::core

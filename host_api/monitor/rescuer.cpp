@@ -15,6 +15,8 @@ using namespace std::chrono_literals;
 // While a peer is merely late, the questions thin out.
 constexpr Nanoseconds kShortestGap = 2ms;
 constexpr Nanoseconds kLongestGap = 200ms;
+// A coordinator's petitions may never pause, and every round costs each rank an answer.
+constexpr Nanoseconds kGapForEachRank = 100us;
 
 // The outcome is gone once the context has given the job up.
 bool holds_syncs(const JobRecord& record) {
@@ -26,16 +28,36 @@ bool holds_syncs(const JobRecord& record) {
 void Rescuer::tick() {
   const auto now = Clock::now();
   if (jobs_.calls_finished() != finished_before_) gap_ = {}, next_round_ = now;
-  if (!survey_.is_open() && now >= next_round_ && stall_.consume() && may_rescue()) survey_.open();
+  if (!survey_.is_open() && now >= next_round_ && stall_.consume() && may_rescue()) {
+    petitions_.raise(Need::kRescue);
+    if (rank_.is_in_large_job()) back_off();
+  }
+  if (!survey_.is_open() && now >= next_round_for_all_ && petitions_.take(Need::kRescue)) {
+    survey_.open();
+  }
   const std::optional<Scene> scene = survey_.try_close();
   if (!scene) return;
-  gap_ = std::clamp(2 * gap_, kShortestGap, kLongestGap);
-  if (may_rescue() && is_in_crossed_wait(*scene, rank_.rank)) {
-    rescue();
-    gap_ = {};
+  const RankSet crossed = ranks_in_crossed_waits(*scene);
+  if (rank_.is_in_large_job()) {
+    relay_.spread(crossed, {Topic::kRescue}, relay_.branches());
+    next_round_for_all_ = Clock::now() + rank_.size * kGapForEachRank;
+  } else {
+    back_off();
   }
+  if (crossed.contains(rank_.rank)) note_crossed();
+}
+
+void Rescuer::back_off() {
+  gap_ = std::clamp(2 * gap_, kShortestGap, kLongestGap);
   next_round_ = Clock::now() + gap_;
   finished_before_ = jobs_.calls_finished();
+}
+
+void Rescuer::note_crossed() {
+  if (!may_rescue()) return;
+  rescue();
+  gap_ = {};
+  next_round_ = Clock::now();
 }
 
 bool Rescuer::may_rescue() const {

@@ -8,21 +8,27 @@
 // The program may then read unfinished data, unless it waits. So a rescue needs every unfinished
 // call to have a handle or a wait, and dropping a rescued handle without a wait ends its groups.
 
+#include "host_api/monitor/petitions.hpp"
 #include "host_api/monitor/survey.hpp"
 
 namespace unjam::core {
 
 class Rescuer {
  public:
-  Rescuer(Rank& rank, Groups& groups, JobTable& jobs, Survey& survey)
+  Rescuer(Rank& rank, Groups& groups, JobTable& jobs, Survey& survey, Relay& relay,
+          Petitions& petitions)
       : rank_(rank),
         groups_(groups),
         jobs_(jobs),
         survey_(survey),
+        relay_(relay),
+        petitions_(petitions),
         stall_(rank.daemon.view().board->stall) {}
 
-  // For the monitor's thread, under Rank::mutex.
+  // For the monitor's thread, under Rank::mutex, like the next.
   void tick();
+  // This rank has been found in a crossed wait.
+  void note_crossed();
 
   // From any thread, without the mutex. The first is for when the caller has seen the work finish,
   // or has left a stream or a callback to wait for it.
@@ -33,6 +39,7 @@ class Rescuer {
   void note_drop(Outcome& outcome);
 
  private:
+  void back_off();
   bool may_rescue() const;
   void rescue();
 
@@ -40,9 +47,12 @@ class Rescuer {
   Groups& groups_;
   JobTable& jobs_;
   Survey& survey_;
+  Relay& relay_;
+  Petitions& petitions_;
   BoardWatch stall_;
 
   Clock::time_point next_round_;
+  Clock::time_point next_round_for_all_;  // As the coordinator.
   Nanoseconds gap_{0};
   u64 finished_before_ = 0;  // The rank's calls, at the last round.
   bool logged_ = false;

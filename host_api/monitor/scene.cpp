@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "collectives/operation.hpp"
+
 namespace unjam::core {
 namespace {
 
@@ -53,7 +55,41 @@ Snapshot::Lane Scene::Index::lane(u64 key) const {
 }
 
 Scene::Scene(std::vector<Snapshot> by_rank)
-    : snapshots_(std::move(by_rank)), indexes_(snapshots_.begin(), snapshots_.end()) {}
+    : snapshots_(std::move(by_rank)), indexes_(snapshots_.begin(), snapshots_.end()) {
+  gather_members();
+}
+
+void Scene::gather_members() {
+  constexpr int kUnknown = -1;
+  for (const Snapshot& snapshot : snapshots_) {
+    for (const Snapshot::Call& call : snapshot.calls) groups_.try_emplace(call.group);
+  }
+  for (const Snapshot& snapshot : snapshots_) {
+    for (const Snapshot::Group& group : snapshot.groups) {
+      const auto found = groups_.find(group.key);
+      if (found == groups_.end() || found->second.known == group.size) continue;
+      Members& members = found->second;
+      members.ranks.resize(group.size, kUnknown);
+      u32 place = group.self;
+      for (const Stride stride :
+           std::span(snapshot.strides).subspan(group.strides_at, group.stride_count)) {
+        for (int i = 0; i < stride.count; ++i, place = (place + 1) % group.size) {
+          members.known += std::exchange(members.ranks[place], stride.at(i)) == kUnknown ? 1 : 0;
+        }
+      }
+    }
+  }
+  for (auto& [key, members] : groups_) {
+    std::erase(members.ranks, kUnknown);
+    members.set = RankSet(members.ranks);
+  }
+}
+
+RankSet Scene::members_of(CallAt at) const {
+  const Snapshot::Call& call = (*this)[at];
+  if (!is_pairwise(call.collective)) return groups_.at(call.group).set;
+  return {static_cast<int>(at.rank), static_cast<int>(call.other)};
+}
 
 Standing Scene::standing(CallAt call, u32 rank) const {
   const Index& theirs = indexes_[rank];

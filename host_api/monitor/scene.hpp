@@ -40,6 +40,12 @@ class Scene {
 
   // The same for all ranks' parts of one call.
   u64 name_of(CallAt call) const { return indexes_[call.rank].names[call.index]; }
+  // Of the call's group, in their order. Where very many in a row are silent, some can be missing.
+  std::span<const int> group_ranks(CallAt call) const {
+    return groups_.at((*this)[call].group).ranks;
+  }
+  // The ranks that take part in the call.
+  RankSet members_of(CallAt call) const;
   Standing standing(CallAt call, u32 rank) const;
   JobAt job_of(CallAt call) const { return {call.rank, (*this)[call].job}; }
   // For a wait, that of the job that it waits for.
@@ -70,8 +76,17 @@ class Scene {
     std::vector<u64> names;
   };
 
+  struct Members {
+    std::vector<int> ranks;
+    std::size_t known = 0;
+    RankSet set;
+  };
+
+  void gather_members();
+
   std::vector<Snapshot> snapshots_;
   std::vector<Index> indexes_;
+  std::unordered_map<u64, Members> groups_;  // By key, those that have a call pending.
 };
 
 }  // namespace unjam::core

@@ -29,25 +29,39 @@ bool take(std::string_view& bytes, std::vector<T>& values) {
   return true;
 }
 
-template <class Whole, class Visit>
-bool for_each_list(Whole& whole, Visit visit) {
-  return visit(whole.groups) && visit(whole.names) && visit(whole.lanes) && visit(whole.jobs) &&
-         visit(whole.calls) && visit(whole.sites) && visit(whole.sleepers) && visit(whole.awake);
+bool take(std::string_view& bytes, RankSet& set, int ranks) {
+  std::vector<char> runs;
+  if (!take(bytes, runs)) return false;
+  set = RankSet::decode({runs.data(), runs.size()}, ranks);
+  return true;
 }
 
-bool is_sound(const Snapshot& snapshot) {
+template <class Whole, class Visit>
+bool for_each_list(Whole& whole, Visit visit) {
+  return visit(whole.groups) && visit(whole.strides) && visit(whole.names) && visit(whole.lanes) &&
+         visit(whole.jobs) && visit(whole.calls) && visit(whole.sites) && visit(whole.sleepers) &&
+         visit(whole.awake);
+}
+
+bool is_sound(const Snapshot& snapshot, u32 ranks) {
   const auto group_fits = [&](const Snapshot::Group& group) {
-    return group.size <= kMaxRanks &&
+    return group.size <= ranks && group.self < group.size &&
+           u64{group.strides_at} + group.stride_count <= snapshot.strides.size() &&
            u64{group.name_at} + group.name_bytes <= snapshot.names.size();
   };
   const auto call_fits = [&](const Snapshot::Call& call) {
-    return call.job < snapshot.jobs.size() && call.site <= snapshot.sites.size();
+    return call.job < snapshot.jobs.size() && call.site <= snapshot.sites.size() &&
+           call.other < ranks;
   };
   const auto site_fits = [&](const Snapshot::Site& site) {
     return site.text_bytes <= kLongestLocation &&
            u64{site.text_at} + site.text_bytes <= snapshot.names.size();
   };
+  const auto stride_fits = [&](const Stride& stride) {
+    return stride.first < ranks && stride.count <= ranks && static_cast<u32>(stride.last()) < ranks;
+  };
   return std::ranges::all_of(snapshot.groups, group_fits) &&
+         std::ranges::all_of(snapshot.strides, stride_fits) &&
          std::ranges::all_of(snapshot.calls, call_fits) &&
          snapshot.sites.size() <= Snapshot::kMostSites &&
          std::ranges::all_of(snapshot.sites, site_fits);
@@ -59,15 +73,20 @@ std::string Snapshot::encode() const {
   std::string bytes;
   put(bytes, std::vector{host});
   for_each_list(*this, [&](const auto& list) { return put(bytes, list), true; });
+  for (const std::string& set : {ended.encode(), dead.encode()}) {
+    put(bytes, std::vector(set.begin(), set.end()));
+  }
   return bytes;
 }
 
-std::optional<Snapshot> Snapshot::decode(std::string_view bytes) {
+std::optional<Snapshot> Snapshot::decode(std::string_view bytes, int ranks) {
   Snapshot snapshot;
   std::vector<Host> hosts;
   const bool whole = take(bytes, hosts) && hosts.size() == 1 &&
                      for_each_list(snapshot, [&](auto& list) { return take(bytes, list); });
-  if (!whole || !bytes.empty() || !is_sound(snapshot)) return {};
+  const bool has_sets =
+      whole && take(bytes, snapshot.ended, ranks) && take(bytes, snapshot.dead, ranks);
+  if (!has_sets || !bytes.empty() || !is_sound(snapshot, ranks)) return {};
   snapshot.host = hosts.front();
   return snapshot;
 }

@@ -2,13 +2,13 @@
 
 // What one rank has pending at one moment, as it tells its peers.
 
-#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "base/portable.hpp"
+#include "base/rank_set.hpp"
+#include "host_api/strides.hpp"
 #include "unjam/types.hpp"
 
 namespace unjam::core {
@@ -21,13 +21,16 @@ enum class Reach : u8 { kNotYet, kUnknown, kReached };
 constexpr u64 weight_of_tag(u64 tag) { return mix(1, tag) | 1; }
 
 struct Snapshot {
+  // Of a large group in no plain order, each member tells only of the next few members.
   struct Group {
     u64 key;
-    u32 name_at;  // In `names`.
+    u32 name_at;     // In `names`.
+    u32 strides_at;  // In `strides`.
     u16 name_bytes;
-    u8 size;
+    u16 size;
+    u16 self;  // The member that the strides begin with.
+    u8 stride_count;
     u8 has_graphs;  // Their replays make calls that no snapshot shows.
-    std::array<u8, kMaxRanks> ranks;
   };
 
   struct Lane {
@@ -47,18 +50,21 @@ struct Snapshot {
     u8 reported;
   };
 
+  // The members without whom a call can never finish here.
+  enum class Needs : u8 { kNobody, kRoot, kAll };
+
   struct Call {
     u64 group;
     u64 lane;
-    u64 members;  // Ranks of the context.
-    u64 needs;    // Those of the others without whom it can never finish here.
-    u64 number;   // The tag, or else the lane's calls before it.
+    u64 number;  // The tag, or else the lane's calls before it.
     u64 count;
     u32 job;  // Its place in `jobs`.
     Collective collective;
     DataType type;
-    u16 tagged;
-    u64 site;  // 1 + its place in `sites`, or 0.
+    u8 tagged;
+    Needs needs;
+    u32 other;  // The peer of a message, or else the root, as a rank of the context.
+    u32 site;   // 1 + its place in `sites`, or 0.
   };
 
   // Where calls were made: a file and line, or with no line what is known of the code.
@@ -78,14 +84,16 @@ struct Snapshot {
   };
 
   struct Host {
-    u64 process;    // 0 if the rank has not answered.
-    u64 heartbeat;  // Changes while the daemon runs and finds nothing to do.
-    u64 finished;   // Calls so far.
-    u64 parked;     // Sums up the threads that only another could wake; 0 if nobody looked.
+    u64 process;     // 0 if the rank has not answered.
+    u64 heartbeat;   // Changes while the daemon runs and finds nothing to do.
+    u64 finished;    // Calls so far.
+    u64 parked;      // Sums up the threads that only another could wake; 0 if nobody looked.
+    u64 is_overdue;  // A call has timed out, and waits to hear why.
   };
 
   Host host{};
   std::vector<Group> groups;  // Those that have not failed.
+  std::vector<Stride> strides;
   std::vector<char> names;
   std::vector<Lane> lanes;  // Those that have had a call.
   std::vector<Job> jobs;    // In the order that they were started.
@@ -93,13 +101,15 @@ struct Snapshot {
   std::vector<Site> sites;
   std::vector<Sleeper> sleepers;
   std::vector<u64> awake;  // The program's other threads, and the sleepers.
-  bool is_dead = false;    // Not sent: whoever asked knows why no answer came.
+  RankSet ended;           // See Absentees, as for the next.
+  RankSet dead;
+  bool is_dead = false;  // Not sent: whoever asked knows why no answer came.
 
   bool is_silent() const { return host.process == 0; }
 
   std::string encode() const;
-  // Empty if the bytes are not a whole snapshot that agrees with itself.
-  static std::optional<Snapshot> decode(std::string_view bytes);
+  // Empty if the bytes are not a whole snapshot that agrees with itself and the job's size.
+  static std::optional<Snapshot> decode(std::string_view bytes, int ranks);
 };
 
 }  // namespace unjam::core

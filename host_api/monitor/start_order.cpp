@@ -21,9 +21,15 @@ class OrderGraph {
     }
   }
 
-  bool passes_through(u32 rank) const {
+  RankSet tangled_ranks() const {
     const std::vector<bool> tangled = graph_.tangled();
-    return std::ranges::any_of(lines_[rank], [&](u32 node) { return tangled[node]; });
+    RankSet ranks;
+    for (int rank = 0; rank < std::ssize(lines_); ++rank) {
+      if (std::ranges::any_of(lines_[rank], [&](u32 node) { return tangled[node]; })) {
+        ranks.insert(rank);
+      }
+    }
+    return ranks;
   }
 
  private:
@@ -45,9 +51,9 @@ class OrderGraph {
     if (scene_[job].reach != Reach::kNotYet) graph_.add_edge(line[job.index + 1], node);
     if (scene_[job].reach != Reach::kReached) graph_.add_edge(node, line[job.index]);
     follow_lane(call, node);
-    for (u32 peer = 0; is_new && peer < scene_.ranks(); ++peer) {
-      if (contains(scene_[call].members, peer) &&
-          scene_.standing(call, peer).kind == Standing::kNotStarted) {
+    if (!is_new) return;
+    for (const int peer : scene_.members_of(call)) {
+      if (scene_.standing(call, peer).kind == Standing::kNotStarted) {
         graph_.add_edge(node, lines_[peer].back());
       }
     }
@@ -72,8 +78,6 @@ class OrderGraph {
 
 }  // namespace
 
-bool is_in_crossed_wait(const Scene& scene, u32 rank) {
-  return OrderGraph(scene).passes_through(rank);
-}
+RankSet ranks_in_crossed_waits(const Scene& scene) { return OrderGraph(scene).tangled_ranks(); }
 
 }  // namespace unjam::core

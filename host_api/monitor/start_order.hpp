@@ -4,9 +4,9 @@
 
 namespace unjam::core {
 
-// Whether ranks wait for each other in a circle that passes through `rank`, because each started a
+// The ranks that wait for each other in a circle, because each started a
 // call that is under way before one that its peer is waiting for. That cannot happen while all
 // start their calls in one order, and a snapshot's age does not matter: an order never changes.
-bool is_in_crossed_wait(const Scene& scene, u32 rank);
+RankSet ranks_in_crossed_waits(const Scene& scene);
 
 }  // namespace unjam::core

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/rank_words.hpp"
 #include "host_api/wording.hpp"
 
 namespace unjam::core {
@@ -19,6 +20,9 @@ constexpr u32 kCallsShown = 20;
 // Of a message's 4096 bytes, the rest is for the error's beginning and a verdict's groups.
 constexpr std::size_t kLongestError = 3000;
 
+// Beyond that, the call gets a node of its own in the graph.
+constexpr std::size_t kMostEdgesOfAWait = 1024;
+
 // How much of a site the text gives.
 enum class Detail : u8 { kPath, kFile, kNone };
 
@@ -31,18 +35,18 @@ struct SiteFacts {
 
 struct SharedSite {
   SiteFacts site;
-  u64 ranks;
+  RankSet ranks;
 };
 
 struct GroupFacts {
-  std::vector<int> ranks;
+  std::span<const int> ranks;
   std::string_view name;
 };
 
 GroupFacts group_of(const Scene& scene, CallAt call) {
   const Snapshot::Group* group = scene.find_group(call.rank, scene[call].group);
   if (group == nullptr) return {};
-  return {{group->ranks.begin(), group->ranks.begin() + group->size},
+  return {scene.group_ranks(call),
           {scene[call.rank].names.data() + group->name_at, group->name_bytes}};
 }
 
@@ -61,29 +65,20 @@ SiteFacts site_of(const Scene& scene, CallAt call, u32 rank) {
 
 std::vector<SharedSite> sites_of(const Scene& scene, CallAt call) {
   std::vector<SharedSite> sites;
-  for (u32 rank = 0; rank < scene.ranks(); ++rank) {
+  for (const int rank : scene.members_of(call)) {
     const SiteFacts site = site_of(scene, call, rank);
     if (site.text.empty()) continue;
     auto shared = std::ranges::find(sites, site, &SharedSite::site);
-    if (shared == sites.end()) shared = sites.insert(shared, {site, 0});
-    shared->ranks |= only(rank);
+    if (shared == sites.end()) shared = sites.insert(shared, {site, {}});
+    shared->ranks.insert(rank);
   }
   return sites;
 }
 
-std::vector<int> list_of(u64 ranks) {
-  std::vector<int> list;
-  for (; ranks != 0; ranks = without_first(ranks))
-    list.push_back(static_cast<int>(first_of(ranks)));
-  return list;
-}
+std::vector<int> list_of(const RankSet& ranks) { return {ranks.begin(), ranks.end()}; }
 
 double seconds_in(const Scene& scene, CallAt call) {
   return scene[scene.job_of(call)].age_ms / 1e3;
-}
-
-int peer_of(const Scene& scene, CallAt call) {
-  return static_cast<int>(first_of(scene[call].members & ~only(call.rank)));
 }
 
 std::string spell(const Scene& scene, CallAt at) {
@@ -93,15 +88,11 @@ std::string spell(const Scene& scene, CallAt at) {
   if (has_count(call.collective)) text += fmt::format(" of {} {}", call.count, name_of(call.type));
   if (is_pairwise(call.collective)) {
     const char* way = call.collective == Collective::kSend ? "to" : "from";
-    text += fmt::format(" {} rank {}", way, peer_of(scene, at));
+    text += fmt::format(" {} rank {}", way, call.other);
   }
   if (call.tagged != 0) text += fmt::format(" with tag {}", call.number);
   const GroupFacts group = group_of(scene, at);
   return fmt::format("{} on {}", text, describe_group(group.ranks, group.name));
-}
-
-std::string spell(u64 ranks) {
-  return fmt::format("rank {}", fmt::join(list_of(ranks), ", rank "));
 }
 
 std::string spell(SiteFacts site, Detail detail = Detail::kPath) {
@@ -127,17 +118,40 @@ std::string spell(const Scene& scene, const Absence& absence, Detail detail) {
   }
 }
 
-std::string spell(const Scene& scene, const Wait& wait, Detail detail) {
-  std::vector<std::string> causes;
+// In a crowd, those that are missing for the same reason share a phrase.
+std::vector<std::string> spell_missing(const Scene& scene, const Wait& wait, Detail detail) {
+  const bool is_crowd = wait.missing.size() > kMostRanksNamed;
+  std::vector<std::pair<std::string, RankSet>> reasons;
+  std::size_t unnamed = 0;
   for (const Absence& absence : wait.missing) {
-    causes.push_back(fmt::format("rank {}, which {}", absence.rank, spell(scene, absence, detail)));
+    const std::string reason = spell(scene, absence, detail);
+    const auto is_same = [&](const auto& known) { return is_crowd && known.first == reason; };
+    if (const auto known = std::ranges::find_if(reasons, is_same); known != reasons.end()) {
+      known->second.insert(static_cast<int>(absence.rank));
+    } else if (is_crowd && reasons.size() == kMostRunsNamed) {
+      ++unnamed;
+    } else {
+      reasons.emplace_back(reason, RankSet{static_cast<int>(absence.rank)});
+    }
   }
+  std::vector<std::string> phrases;
+  phrases.reserve(reasons.size() + 1);
+  for (const auto& [reason, ranks] : reasons) {
+    phrases.push_back(fmt::format("{}, {}which {}", describe_ranks(ranks),
+                                  ranks.size() == 1 ? "" : "each of ", reason));
+  }
+  if (unnamed != 0) phrases.push_back(fmt::format("{} more", unnamed));
+  return phrases;
+}
+
+std::string spell(const Scene& scene, const Wait& wait, Detail detail) {
+  const std::vector<std::string> causes = spell_missing(scene, wait, detail);
   std::string text =
-      fmt::format("in {}, {} wait{} for {}", spell(scene, wait.call), spell(wait.waiting),
-                  without_first(wait.waiting) == 0 ? "s" : "", fmt::join(causes, ", and for "));
+      fmt::format("in {}, {} wait{} for {}", spell(scene, wait.call), describe_ranks(wait.waiting),
+                  wait.waiting.size() == 1 ? "s" : "", fmt::join(causes, ", and for "));
   std::vector<std::string> callers;
   for (const SharedSite& shared : sites_of(scene, wait.call)) {
-    callers.push_back(spell(shared.ranks) + spell(shared.site, detail));
+    callers.push_back(describe_ranks(shared.ranks) + spell(shared.site, detail));
   }
   if (callers.empty() || detail == Detail::kNone) return text;
   return fmt::format("{} (called by {})", text, fmt::join(callers, ", and by "));
@@ -158,17 +172,29 @@ Json json_of(const SiteFacts& site) {
   return {{"file", site.text}, {"line", site.line}};
 }
 
+// Every call has one, so that of a large group must be short.
+Json json_of(const GroupFacts& group) {
+  if (group.ranks.size() <= kMostRanksNamed) {
+    return {{"name", group.name}, {"ranks", std::vector(group.ranks.begin(), group.ranks.end())}};
+  }
+  Json strides = Json::array();
+  for (const Stride stride : strides_of(group.ranks)) {
+    strides.push_back({{"first", stride.first}, {"step", stride.step}, {"count", stride.count}});
+  }
+  return {{"name", group.name}, {"size", group.ranks.size()}, {"strides", std::move(strides)}};
+}
+
 Json json_of(const Scene& scene, CallAt at) {
   const Snapshot::Call& call = scene[at];
   const GroupFacts group = group_of(scene, at);
   Json json{{"rank", at.rank},
             {"kind", name_of(call.collective)},
             {call.tagged != 0 ? "tag" : "number", call.number},
-            {"group", {{"name", group.name}, {"ranks", group.ranks}}},
+            {"group", json_of(group)},
             {"seconds", seconds_in(scene, at)}};
   if (has_count(call.collective))
     json.update({{"count", call.count}, {"type", name_of(call.type)}});
-  if (is_pairwise(call.collective)) json["peer"] = peer_of(scene, at);
+  if (is_pairwise(call.collective)) json["peer"] = call.other;
   if (call.site != 0) json["site"] = json_of(site_of(scene, at));
   return json;
 }
@@ -210,6 +236,29 @@ std::string dot_string(std::string_view text) {
   return quoted + '"';
 }
 
+std::string edges_of(const Scene& scene, const Wait& wait, std::size_t number) {
+  std::string text;
+  if (wait.waiting.size() * wait.missing.size() > kMostEdgesOfAWait) {
+    const std::string node = fmt::format("\"wait {}\"", number);
+    text += fmt::format("  {} [shape=box, label={}];\n", node, dot_string(spell(scene, wait.call)));
+    for (const int waiter : wait.waiting)
+      text += fmt::format("  \"rank {}\" -> {};\n", waiter, node);
+    for (const Absence& absence : wait.missing) {
+      text += fmt::format("  {} -> \"rank {}\";\n", node, absence.rank);
+    }
+    return text;
+  }
+  for (const int waiter : wait.waiting) {
+    const std::string label =
+        dot_string(spell(scene, wait.call) + spell(site_of(scene, wait.call, waiter)));
+    for (const Absence& absence : wait.missing) {
+      text +=
+          fmt::format("  \"rank {}\" -> \"rank {}\" [label={}];\n", waiter, absence.rank, label);
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string as_json_string(std::string_view text) { return dump(text); }
@@ -238,7 +287,7 @@ std::string mismatch_as_json(std::string_view error, const std::vector<int>& ran
   return dump({{"unjam", "mismatch"},
                {"job", job},
                {"reporter", reporter},
-               {"group", {{"name", group_name}, {"ranks", ranks}}},
+               {"group", json_of(GroupFacts{ranks, group_name})},
                {"error", error}});
 }
 
@@ -280,16 +329,7 @@ std::string status_as_dot(const Scene& scene, const Waits& waits, std::string_vi
     text +=
         fmt::format("  \"rank {}\"{};\n", rank, scene[rank].is_silent() ? " [style=dashed]" : "");
   }
-  for (const Wait& wait : waits.list) {
-    for (const int waiter : list_of(wait.waiting)) {
-      const std::string label =
-          dot_string(spell(scene, wait.call) + spell(site_of(scene, wait.call, waiter)));
-      for (const Absence& absence : wait.missing) {
-        text +=
-            fmt::format("  \"rank {}\" -> \"rank {}\" [label={}];\n", waiter, absence.rank, label);
-      }
-    }
-  }
+  for (std::size_t i = 0; i < waits.list.size(); ++i) text += edges_of(scene, waits.list[i], i);
   return text + "}\n";
 }
 

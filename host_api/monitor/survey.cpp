@@ -4,53 +4,70 @@ namespace unjam::core {
 namespace {
 
 // A rank that is stopped never answers.
-constexpr std::chrono::milliseconds kLongestRound{200};
-
-bool is_for_reports(u64 round) { return static_cast<u8>(round) == Survey::kForReports; }
+constexpr std::chrono::milliseconds kLongestAnswer{200};
+constexpr std::chrono::milliseconds kQuietBeforeAWave{100};
+constexpr std::size_t kGrowthOfWaves = 4;
 
 }  // namespace
 
-void Survey::answer(Rank& rank, const Observer& observer, int peer, const Message& question) {
-  const std::string bytes = observer.look(is_for_reports(question.key)).encode();
-  for (u64 at = 0; at < bytes.size(); at += kMaxTextBytes) {
-    rank.mesh.send(peer, {Topic::kSnapshot, Code::kOk, question.key, at, bytes.size(),
-                          bytes.substr(at, kMaxTextBytes)});
-  }
-}
-
-void Survey::deliver(int peer, const Message& piece) {
-  if (!is_open() || piece.key != round_) return;
-  answers_[peer] += piece.text;
-  if (answers_[peer].size() >= piece.bytes) unanswered_ &= ~only(peer);
-}
-
 void Survey::open() {
-  round_ += 1 << 8;
-  unanswered_ = all_of(rank_.size) & ~only(rank_.rank);
-  answers_.assign(rank_.size, {});
-  end_ = Clock::now() + kLongestRound;
-  for (int peer = 0; peer < rank_.size; ++peer) {
-    // Questions would pile up for a peer that is stopped.
-    if (!rank_.mesh.is_backed_up(peer)) rank_.mesh.send(peer, {Topic::kSurvey, Code::kOk, round_});
+  ++question_.round;
+  question_.wave = 0;
+  snapshots_.resize(rank_.size);
+  unanswered_ = remaining() - RankSet{rank_.rank};
+  asked_directly_ = {};
+  branches_ = relay_.branches();
+  ask(unanswered_);
+}
+
+void Survey::ask(const RankSet& ranks) {
+  asked_directly_ |= relay_.spread(ranks, {Topic::kSurvey, Code::kOk, question_.key()}, branches_);
+  ++question_.wave;
+  branches_ *= kGrowthOfWaves;
+  next_wave_ = Clock::now() + kQuietBeforeAWave;
+  end_ = Clock::now() + kLongestAnswer;
+}
+
+void Survey::deliver(const Message& piece) {
+  const Question question = Question::in(piece);
+  const auto author = static_cast<int>(least<u64>(piece.offset, rank_.size));
+  if (!is_open() || question.round != question_.round ||
+      question.is_for_reports != question_.is_for_reports || !unanswered_.contains(author)) {
+    return;
   }
+  std::string& bytes = pieces_[{author, question.wave}] += piece.text;
+  if (bytes.size() < piece.bytes) return;
+  const Snapshot& snapshot = snapshots_[author] =
+      Snapshot::decode(std::exchange(bytes, {}), rank_.size).value_or(Snapshot{});
+  unanswered_.erase(author);
+  ended_ |= snapshot.ended;
+  dead_ |= snapshot.dead;
+  next_wave_ = Clock::now() + kQuietBeforeAWave;
 }
 
 std::optional<Scene> Survey::try_close() {
-  if (!is_open() || ((unanswered_ & ~gone_) != 0 && Clock::now() < end_)) return {};
-  std::vector<Snapshot> snapshots;
-  for (const std::string& answer : std::exchange(answers_, {})) {
-    snapshots.push_back(Snapshot::decode(answer).value_or(Snapshot{}));
+  if (!is_open()) return {};
+  const RankSet awaited = unanswered_ - ended_ - absentees_.all();
+  if (const RankSet relayed = awaited - asked_directly_; !relayed.empty()) {
+    if (Clock::now() >= next_wave_) ask(relayed);
+    return {};
   }
-  for (u64 rest = gone_ & ~departed_; rest != 0; rest = without_first(rest)) {
-    snapshots[first_of(rest)].is_dead = true;
+  if (!awaited.empty() && Clock::now() < end_) return {};
+  return close();
+}
+
+Scene Survey::close() {
+  pieces_.clear();
+  ended_ |= absentees_.ended;
+  dead_ |= absentees_.dead;
+  for (const int rank : dead_) snapshots_[rank].is_dead = true;
+  // A rank that has left in good order is not silent: it has nothing pending.
+  for (const int rank : ended_ - dead_) {
+    if (snapshots_[rank].is_silent())
+      snapshots_[rank].host.process = mix(question_.key(), rank) | 1;
   }
-  // A rank that has said goodbye is not silent: it has nothing pending.
-  for (u64 rest = departed_; rest != 0; rest = without_first(rest)) {
-    Snapshot& snapshot = snapshots[first_of(rest)];
-    if (snapshot.is_silent()) snapshot.host.process = mix(round_, rest) | 1;
-  }
-  snapshots[rank_.rank] = observer_.look(is_for_reports(round_));
-  return Scene(std::move(snapshots));
+  snapshots_[rank_.rank] = observer_.look(question_.is_for_reports != 0);
+  return Scene(std::exchange(snapshots_, {}));
 }
 
 }  // namespace unjam::core

@@ -1,40 +1,53 @@
 #pragma once
 
-// Asks all peers for their snapshots, one round at a time. For the monitor's thread, under
-// Rank::mutex.
+// Asks all peers for their snapshots, one round at a time. In a large job the question is relayed.
+// Whenever answers stop coming, a new *wave* asks the missing ranks by shorter ways, so only a rank
+// that has been asked directly counts as silent. For the monitor's thread, under Rank::mutex.
 
-#include "host_api/monitor/observer.hpp"
+#include "host_api/monitor/relay.hpp"
 #include "host_api/monitor/scene.hpp"
+#include "host_api/monitor/witness.hpp"
 
 namespace unjam::core {
 
 class Survey {
  public:
-  // The one channel whose snapshots have sites. Healthy programs are surveyed too, for rescues.
-  static constexpr u8 kForReports = 1;
+  Survey(Rank& rank, const Observer& observer, Relay& relay, const Absentees& absentees,
+         bool is_for_reports)
+      : rank_(rank),
+        observer_(observer),
+        relay_(relay),
+        absentees_(absentees),
+        question_{0, static_cast<u16>(rank.rank), 0, is_for_reports} {}
 
-  // `channel` keeps this survey's answers apart from those of the rank's others.
-  Survey(Rank& rank, const Observer& observer, u8 channel)
-      : rank_(rank), observer_(observer), round_(channel) {}
+  void deliver(const Message& piece);
 
-  static void answer(Rank& rank, const Observer& observer, int peer, const Message& question);
-  void deliver(int peer, const Message& piece);
-  void note_gone(int peer) { gone_ |= only(peer); }
-  void note_goodbye(int peer) { departed_ |= only(peer); }
+  // The ranks that are not known to have ended.
+  RankSet remaining() const { return RankSet::range(0, rank_.size) - ended_; }
 
-  bool is_open() const { return !answers_.empty(); }
+  bool is_open() const { return !snapshots_.empty(); }
   void open();
   // Ends the round, once all have answered or its time is up.
   std::optional<Scene> try_close();
 
  private:
+  void ask(const RankSet& ranks);
+  Scene close();
+
   Rank& rank_;
   const Observer& observer_;
-  u64 round_;
-  u64 gone_ = 0;  // Ranks, like the next two.
-  u64 departed_ = 0;
-  u64 unanswered_ = 0;
-  std::vector<std::string> answers_;  // By rank.
+  Relay& relay_;
+  const Absentees& absentees_;
+  Question question_;
+  RankSet ended_;  // As far as any rank has known, like the next.
+  RankSet dead_;
+
+  std::vector<Snapshot> snapshots_;                   // By rank.
+  std::map<std::pair<int, u8>, std::string> pieces_;  // By rank and wave.
+  RankSet unanswered_;
+  RankSet asked_directly_;
+  std::size_t branches_ = 0;
+  Clock::time_point next_wave_;
   Clock::time_point end_;
 };
 

@@ -37,9 +37,9 @@ std::optional<Absence> absence_of(const Scene& before, const Scene& now, CallAt 
 }
 
 Wait wait_in(const Scene& before, const Scene& now, CallAt call) {
-  Wait wait{call, 0, {}};
-  for (u32 rank = 0; rank < now.ranks(); ++rank) {
-    if (!contains(now[call].members, rank)) continue;
+  Wait wait{call, {}, {}};
+  for (const int member : now.members_of(call)) {
+    const auto rank = static_cast<u32>(member);
     const Standing standing = now.standing(call, rank);
     if (now[rank].is_silent()) {
       wait.missing.push_back({rank, now[rank].is_dead ? Absence::kDead : Absence::kSilent});
@@ -48,7 +48,7 @@ Wait wait_in(const Scene& before, const Scene& now, CallAt call) {
     } else if (standing.kind == Standing::kPending) {
       const std::optional<Absence> absence = absence_of(before, now, standing.call);
       if (absence) wait.missing.push_back(*absence);
-      wait.waiting |= absence ? 0 : only(rank);
+      if (!absence) wait.waiting.insert(member);
     }
   }
   return wait;
@@ -59,27 +59,28 @@ Waits collect(const Scene& before, const Scene& now, std::span<const CallAt> cal
   Waits waits;
   Graph graph;
   while (graph.size() < now.ranks()) graph.add_node();
-  std::vector<u64> waiting_for(now.ranks());
+  std::vector<RankSet> waiting_for(now.ranks());
   std::unordered_set<u64> seen;
   for (const CallAt call : calls) {
     if (!seen.insert(now.name_of(call)).second) continue;
     Wait wait = wait_in(before, now, call);
     if (!brief) {
       // A deadlock may be proven before its streams have got to it.
-      wait.waiting |= only(call.rank);
+      wait.waiting.insert(static_cast<int>(call.rank));
       std::erase_if(wait.missing,
                     [&](const Absence& absence) { return absence.rank == call.rank; });
     }
-    if (wait.waiting == 0 || wait.missing.empty()) continue;
+    if (wait.waiting.empty() || wait.missing.empty()) continue;
     bool is_news = !brief;
+    const u32 node = graph.add_node();  // Or there would be an edge for each pair.
     for (const Absence& absence : wait.missing) {
-      u64& known = waiting_for[absence.rank];
-      for (u64 rest = wait.waiting & ~known; rest != 0; rest = without_first(rest)) {
-        graph.add_edge(first_of(rest), absence.rank);
-        is_news = true;
-      }
+      RankSet& known = waiting_for[absence.rank];
+      if ((wait.waiting - known).empty()) continue;
+      graph.add_edge(node, absence.rank);
       known |= wait.waiting;
+      is_news = true;
     }
+    for (const int rank : is_news ? wait.waiting : RankSet()) graph.add_edge(rank, node);
     if (is_news) waits.list.push_back(std::move(wait));
     waits.omitted += is_news ? 0 : 1;
   }
@@ -89,8 +90,8 @@ Waits collect(const Scene& before, const Scene& now, std::span<const CallAt> cal
 
 }  // namespace
 
-u64 Waits::waiting() const {
-  u64 ranks = 0;
+RankSet Waits::waiting() const {
+  RankSet ranks;
   for (const Wait& wait : list) ranks |= wait.waiting;
   return ranks;
 }

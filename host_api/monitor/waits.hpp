@@ -25,7 +25,7 @@ struct Absence {
 
 struct Wait {
   CallAt call;
-  u64 waiting;  // Ranks.
+  RankSet waiting;
   std::vector<Absence> missing;
 };
 
@@ -34,7 +34,7 @@ struct Waits {
   u64 omitted = 0;         // Waits that add no edge to those before them.
   bool has_circle = false;
 
-  u64 waiting() const;
+  RankSet waiting() const;
   bool miss_the_dead() const;
 };
 

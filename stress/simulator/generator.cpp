@@ -53,6 +53,7 @@ class Generator {
                                       Policy::kRoundRobin, Policy::kEveryStep});
     if (random_.percent(40)) settings.algorithm = static_cast<core::Algorithm>(random_.below(4));
     settings.holds_syncs = !is_racy() && random_.percent(30);
+    if (!is_large()) settings.max_dense = random_.one_of({1, 1, 2, 16});
     settings.max_pending = 64;
     settings.timeout = kTimeout;
     settings.stall_report = kStallReport;

@@ -34,7 +34,7 @@ std::string spell_conditions(const Program& program) {
                   kPolicies.at(static_cast<int>(program.settings.policy)),
                   program.settings.holds_syncs ? ", syncs held" : "");
   if (std::ranges::max(program.hosts) != 0) {
-    text += fmt::format("on hosts {}\n", program.hosts);
+    text += fmt::format("on hosts {}, dense up to {}\n", program.hosts, program.settings.max_dense);
   }
   const Fault& fault = program.fault;
   if (fault.kind == Fault::kNone) return text;

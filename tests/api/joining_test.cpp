@@ -209,8 +209,10 @@ TEST_P(Joining, AMalformedSettingIsNamed) {
 }
 
 TEST_P(Joining, RanksThatDifferInASharedSettingAllFail) {
-  const Variables odd_settings = {
-      {"UNJAM_ALGO", "ring"}, {"UNJAM_REPRODUCIBLE", "1"}, {"UNJAM_LINK", "host"}};
+  const Variables odd_settings = {{"UNJAM_ALGO", "ring"},
+                                  {"UNJAM_REPRODUCIBLE", "1"},
+                                  {"UNJAM_LINK", "host"},
+                                  {"UNJAM_MAX_DENSE", "2"}};
   for (const auto& odd : odd_settings) {
     run_job({.ranks = 3, .joined = false}, [&odd](Rank& rank) {
       EXPECT_FAILURE(join_with(rank, rank.index() == 2 ? Variables{odd} : Variables()),

@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 
 #include <map>
+#include <numeric>
+#include <random>
 #include <set>
 
 #include "host_api/monitor/deadlock.hpp"
@@ -44,7 +46,7 @@ class Starter {
   }
   Starter& on_stream(u64 stream) { return made_.jobs.back().stream = stream, *this; }
   Starter& stalled() { return made_.jobs.back().reach = Reach::kReached, *this; }
-  Starter& as_a_sender() { return made_.calls.back().needs = 0, *this; }
+  Starter& as_a_sender() { return made_.calls.back().needs = Snapshot::Needs::kNobody, *this; }
   Starter& with_a_callback() { return made_.jobs.back().has_callback = 1, *this; }
   Starter& and_sleeps() {
     made_.sleepers.push_back({7, made_.jobs.back().id});
@@ -59,20 +61,20 @@ class Starter {
     Snapshot snapshot = made_;
     snapshot.host.process = rank + 1;
     snapshot.host.heartbeat = heartbeat;
-    for (u64 key = 1; key <= 4; ++key) snapshot.groups.push_back({key, 0, 0, 0, has_graphs_, {}});
+    const auto size = static_cast<u16>(ranks);
+    snapshot.strides = {{0, 1, size}};
+    for (u64 key = 1; key <= 4; ++key)
+      snapshot.groups.push_back({key, 0, 0, 0, size, 0, 1, has_graphs_});
     for (const auto& [key, lane] : lanes_)
       snapshot.lanes.push_back({key, lane.calls, lane.history});
-    for (Snapshot::Call& call : snapshot.calls) {
-      call.members = all_of(ranks);
-      call.needs &= all_of(ranks) & ~only(rank);
-    }
-    return Snapshot::decode(snapshot.encode()).value();
+    return Snapshot::decode(snapshot.encode(), size).value();
   }
 
  private:
   Starter& add(u64 lane, u64 number, bool tagged, Reach reach) {
     const auto job = static_cast<u32>(made_.jobs.size());
-    made_.calls.push_back({lane, lane, 0, ~u64{0}, number, 1, job, {}, {}, tagged, 0});
+    made_.calls.push_back(
+        {lane, lane, number, 1, job, {}, {}, tagged, Snapshot::Needs::kAll, 0, 0});
     made_.jobs.push_back({job + u64{1}, 0, 0, 0, reach, 0, 0, 0});
     ++lanes_[lane].calls;
     return *this;
@@ -95,12 +97,8 @@ Scene scene_of(const Starters& starters, u64 heartbeat = 0) {
 }
 
 RankNumbers crossed(const Starters& starters) {
-  const Scene scene = scene_of(starters);
-  RankNumbers ranks;
-  for (u32 rank = 0; rank < scene.ranks(); ++rank) {
-    if (is_in_crossed_wait(scene, rank)) ranks.insert(rank);
-  }
-  return ranks;
+  const RankSet ranks = ranks_in_crossed_waits(scene_of(starters));
+  return {ranks.begin(), ranks.end()};
 }
 
 RankNumbers deadlocked(const Starters& before, const Starters& now, u64 heartbeats = 1) {
@@ -176,7 +174,7 @@ TEST(StartOrder, ATagsSecondUseIsAnotherCall) {
 }
 
 TEST(StartOrder, ASilentRankProvesNothing) {
-  EXPECT_FALSE(is_in_crossed_wait(Scene({Starter().starts(1).snapshot(0, 2, 0), {}}), 0));
+  EXPECT_TRUE(ranks_in_crossed_waits(Scene({Starter().starts(1).snapshot(0, 2, 0), {}})).empty());
 }
 
 TEST(Proofs, OppositeOrdersOnOneStream) {
@@ -244,7 +242,7 @@ TEST(Waits, NameEachRanksReason) {
   now.emplace_back();
   const Waits waits = waits_in(scene_of(starters), Scene(now));
   ASSERT_EQ(waits.list.size(), 1);
-  EXPECT_EQ(waits.list[0].waiting, only(0));
+  EXPECT_EQ(waits.list[0].waiting, RankSet{0});
   std::vector<Absence::Reason> reasons;
   for (const Absence& absence : waits.list[0].missing) reasons.push_back(absence.reason);
   EXPECT_EQ(reasons, std::vector({Absence::kNotStarted, Absence::kNotReached, Absence::kQueued,
@@ -263,11 +261,47 @@ TEST(Snapshots, ThatAreCutPaddedOrUnsoundAreRefused) {
   Snapshot snapshot = Starter().starts(1).snapshot(0, 2, 0);
   const std::string whole = snapshot.encode();
   for (std::size_t size = 0; size < whole.size(); ++size) {
-    EXPECT_FALSE(Snapshot::decode(whole.substr(0, size))) << size;
+    EXPECT_FALSE(Snapshot::decode(whole.substr(0, size), 2)) << size;
   }
-  EXPECT_FALSE(Snapshot::decode(whole + 'x'));
+  EXPECT_FALSE(Snapshot::decode(whole + 'x', 2));
   snapshot.jobs.clear();
-  EXPECT_FALSE(Snapshot::decode(snapshot.encode()));
+  EXPECT_FALSE(Snapshot::decode(snapshot.encode(), 2));
+}
+
+TEST(Snapshots, NameNoRankOutsideTheJob) {
+  std::vector<Snapshot> unsound(6, Starter().starts(1).snapshot(0, 2, 0));
+  unsound[0].calls[0].other = 2;
+  unsound[1].strides[0].count = 3;
+  unsound[2].strides[0].step = -1;
+  unsound[3].groups[0].stride_count = 2;
+  unsound[4].groups[0].self = 2;
+  unsound[5].groups[0].size = 3;
+  for (const Snapshot& snapshot : unsound) EXPECT_FALSE(Snapshot::decode(snapshot.encode(), 2));
+  Snapshot gossip;
+  gossip.ended = RankSet::range(1, 9);
+  EXPECT_EQ(Snapshot::decode(gossip.encode(), 2).value().ended, RankSet{1});
+}
+
+TEST(Snapshots, StaySmallAndTogetherGiveAScrambledGroupOfThousands) {
+  std::vector<int> members(kMaxJobRanks);
+  std::iota(members.begin(), members.end(), 0);
+  std::shuffle(members.begin(), members.end(), std::mt19937(1));
+  std::vector<Snapshot> snapshots(members.size());
+  // The first forty members are silent.
+  for (u16 member = 40; member < kMaxJobRanks; ++member) {
+    Snapshot& snapshot = snapshots[members[member]];
+    snapshot = Starter().starts(1).snapshot(members[member], kMaxJobRanks, 0);
+    snapshot.strides = strides_of(members, member);
+    snapshot.groups = {
+        {1, 0, 0, 0, kMaxJobRanks, member, static_cast<u8>(snapshot.strides.size()), 0}};
+    EXPECT_LT(snapshot.encode().size(), 600);
+  }
+  const Scene scene(snapshots);
+  const Waits waits = waits_in({}, scene);
+  ASSERT_EQ(waits.list.size(), 1);
+  EXPECT_TRUE(std::ranges::equal(scene.group_ranks(waits.list[0].call), members));
+  EXPECT_EQ(waits.list[0].waiting, RankSet(std::span(members).subspan(40)));
+  EXPECT_EQ(waits.list[0].missing.size(), 40);
 }
 
 TEST(Snapshots, CarrySitesWithinTheirBounds) {
@@ -275,7 +309,7 @@ TEST(Snapshots, CarrySitesWithinTheirBounds) {
   sound.names.assign(kLongestLocation + 1, 'x');
   sound.sites = {{1, kLongestLocation, 7}};
   sound.calls[0].site = 1;
-  EXPECT_EQ(Snapshot::decode(sound.encode()).value().sites.at(0).line, 7);
+  EXPECT_EQ(Snapshot::decode(sound.encode(), 2).value().sites.at(0).line, 7);
 
   std::vector<Snapshot> unsound(5, sound);
   unsound[0].calls[0].site = 2;
@@ -283,7 +317,7 @@ TEST(Snapshots, CarrySitesWithinTheirBounds) {
   unsound[2].sites[0].text_at = ~0U;
   unsound[3].sites[0] = {0, kLongestLocation + 1, 7};
   unsound[4].sites.resize(Snapshot::kMostSites + 1);
-  for (const Snapshot& snapshot : unsound) EXPECT_FALSE(Snapshot::decode(snapshot.encode()));
+  for (const Snapshot& snapshot : unsound) EXPECT_FALSE(Snapshot::decode(snapshot.encode(), 2));
 }
 
 }  // namespace
