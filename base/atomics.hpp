@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstring>
 #include <cuda/atomic>
 
@@ -50,6 +51,17 @@ UNJAM_PORTABLE void fetch_from_host(Team& team, Record& to, Record& from) {
     const u64 word = system_atomic(reinterpret_cast<u64*>(&from)[i]).load(kRelaxed);
     memcpy(reinterpret_cast<u64*>(&to) + i, &word, sizeof word);
   }
+}
+
+// The same, by one thread.
+template <class Record>
+UNJAM_PORTABLE Record fetch_alone(Record& from) {
+  std::array<u64, sizeof(Record) / sizeof(u64)> words{};
+  UNJAM_UNROLL
+  for (u32 i = 0; i < words.size(); ++i) {
+    words[i] = system_atomic(reinterpret_cast<u64*>(&from)[i]).load(kRelaxed);
+  }
+  return cuda::std::bit_cast<Record>(words);
 }
 
 }  // namespace unjam::core

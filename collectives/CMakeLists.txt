@@ -1,2 +1,11 @@
-add_library(unjam_collectives STATIC checker.cpp cost_model.cpp express_plan.cpp)
+add_library(
+  unjam_collectives STATIC
+  checker.cpp
+  cost_model.cpp
+  express_plan.cpp
+  hosts/itinerary.cpp
+  hosts/layout.cpp
+  hosts/routes.cpp
+  hosts/side_lanes.cpp
+  part.cpp)
 target_link_libraries(unjam_collectives PUBLIC unjam_transport)

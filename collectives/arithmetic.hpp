@@ -125,7 +125,9 @@ class Reduction {
     if constexpr (kFloating) {
       return sum / (static_cast<Sum>(recipe_.members) * (recipe_.relayed ? shrink() : factor));
     } else {
-      return static_cast<Sum>(static_cast<T>(sum) / static_cast<T>(recipe_.members));
+      // A narrow type may not hold the number of members.
+      using Divisor = decltype(T{} + 0);
+      return static_cast<Sum>(static_cast<T>(sum) / static_cast<Divisor>(recipe_.members));
     }
   }
 

@@ -38,10 +38,18 @@ struct Buffers {
   std::set<u64> written;
 };
 
+Collective kind_at(const PlanCase& plan_case, u32 rank) {
+  if (!is_pairwise(plan_case.collective)) return plan_case.collective;
+  return rank == 0 ? Collective::kSend : Collective::kReceive;
+}
+
 class Checker {
  public:
-  Checker(const PlanCase& plan_case, const MoveSource& moves) : case_(plan_case), source_(moves) {
-    for (u32 rank = 0; rank < case_.members; ++rank) buffers_.push_back(lay_out(rank));
+  Checker(const PlanCase& plan_case, const PartSource& parts) : case_(plan_case), source_(parts) {
+    for (u32 rank = 0; rank < case_.members; ++rank) {
+      buffers_.push_back(lay_out(rank));
+      everyone_ += mark_of(rank);
+    }
   }
 
   void prove() {
@@ -52,20 +60,18 @@ class Checker {
   }
 
  private:
-  struct Runner {
-    std::vector<Move> moves;
-    u32 stride;
+  struct Runner : Part {
     u64 step = 0;
     bool done = false;
+
+    u32 member(u64 mask) const { return roster.members()[first_of(mask)]; }
   };
 
-  Collective kind_at(u32 rank) const {
-    if (!is_pairwise(case_.collective)) return case_.collective;
-    return rank == 0 ? Collective::kSend : Collective::kReceive;
-  }
+  bool has_exact_sets() const { return case_.members <= kMaxRanks; }
+  u64 mark_of(u32 rank) const { return has_exact_sets() ? only(rank) : mix(1, rank); }
 
   Buffers lay_out(u32 rank) const {
-    const Extent extent = extent_of(kind_at(rank), case_.members, rank == case_.root);
+    const Extent extent = extent_of(kind_at(case_, rank), case_.members, rank == case_.root);
     Buffers buffers{{}, {0, extent.input * case_.bytes}, {0, extent.output * case_.bytes}, {}};
     for (u32 peer = 0; peer < case_.members && !case_.splits.empty(); ++peer) {
       const PeerSplit& split = case_.splits[rank][peer];
@@ -86,24 +92,14 @@ class Checker {
     return buffers;
   }
 
-  static Symbol raw(u32 rank, u64 origin) { return {Stage::kRaw, only(rank), origin, rank}; }
+  Symbol raw(u32 rank, u64 origin) const { return {Stage::kRaw, mark_of(rank), origin, rank}; }
 
   void run_ticket(u32 ticket) {
     ticket_ = ticket;
     std::vector<Runner> runners;
     for (u32 rank = 0; rank < case_.members; ++rank) {
-      const Plan plan{kind_at(rank),
-                      case_.algorithm,
-                      case_.members,
-                      rank,
-                      case_.root,
-                      ticket,
-                      case_.tickets,
-                      case_.bytes,
-                      case_.splits.empty() ? nullptr : case_.splits[rank].data()};
-      if (move_count(plan) > kMaxMoves) flaw("rank {} has too many moves", rank);
-      Runner& runner = runners.emplace_back(Runner{{}, stride_of(plan)});
-      for (u32 i = 0; i < move_count(plan); ++i) runner.moves.push_back(source_(plan, i));
+      runners.push_back({source_(rank, ticket)});
+      if (runners.back().moves.size() > kMaxMoves) flaw("rank {} has too many moves", rank);
     }
     for (bool moved = true; std::exchange(moved, false);) {
       for (u32 rank = 0; rank < case_.members; ++rank) {
@@ -135,38 +131,43 @@ class Checker {
       due.emplace_back(move, chunk);
     }
     if (runner.done) return false;
-    if (((from | to) & ~(all_of(case_.members) & ~only(rank))) != 0) {
+    const auto lane_size = static_cast<u32>(runner.roster.members().size());
+    if (((from | to) & ~(all_of(lane_size) & ~runner.roster.mask_of(rank))) != 0) {
       flaw("rank {} names a peer that it does not have", rank);
     }
-    for (u32 peer = 0; peer < case_.members; ++peer) {
-      if (contains(from, peer) && edges_[{peer, rank}].empty()) return false;
-      if (contains(to, peer) && edges_[{rank, peer}].size() == kSlots) return false;
+    for (; from != 0; from = without_first(from)) {
+      if (edges_[{runner.member(from), rank}].empty()) return false;
+    }
+    for (; to != 0; to = without_first(to)) {
+      if (edges_[{rank, runner.member(to)}].size() == kSlots) return false;
     }
     users_in_step_.clear();
-    for (u32 i = 0; i < due.size(); ++i) run_move(rank, i, due[i].first, due[i].second);
+    for (u32 i = 0; i < due.size(); ++i) run_move(rank, runner, i, due[i].first, due[i].second);
     ++runner.step;
     return true;
   }
 
-  void run_move(u32 rank, u32 index, const Move& move, const Chunk& chunk) {
+  void run_move(u32 rank, const Runner& runner, u32 index, const Move& move, const Chunk& chunk) {
     Buffers& own = buffers_[rank];
-    const u64 sources = move.from | (move.input_at != kNowhere ? only(rank) : 0);
+    const u64 sources = move.from | (move.input_at != kNowhere ? runner.roster.mask_of(rank) : 0);
     if (sources == 0 || (move.action == Action::kCopy && !std::has_single_bit(sources))) {
       flaw("rank {} copies from {} sources", rank, std::popcount(sources));
     }
     Symbols result(chunk.bytes / kSymbolBytes);
     for (u64 rest = sources; rest != 0; rest = without_first(rest)) {
-      const u32 source = first_of(rest);
+      const u32 source = runner.member(rest);
+      const Stage stage = contains(move.partial, first_of(rest)) ? Stage::kPartial : Stage::kRaw;
       const Symbols part = source == rank
                                ? read(rank, index, move.input_at + chunk.offset, chunk.bytes)
                                : take(source, rank, chunk.bytes);
       for (u64 i = 0; i < result.size(); ++i) {
-        result[i] =
-            move.action == Action::kCopy ? part[i] : fold(rank, move, source, result[i], part[i]);
+        result[i] = move.action == Action::kCopy
+                        ? part[i]
+                        : fold(rank, move, source, stage, result[i], part[i]);
       }
     }
     for (u64 rest = move.to; rest != 0; rest = without_first(rest)) {
-      edges_[{rank, first_of(rest)}].push_back(result);
+      edges_[{rank, runner.member(rest)}].push_back(result);
     }
     for (u64 i = 0; i < result.size() && move.output_at != kNowhere; ++i) {
       const u64 cell =
@@ -176,18 +177,19 @@ class Checker {
     }
   }
 
-  static Symbol fold(u32 rank, const Move& move, u32 source, const Symbol& so_far,
-                     const Symbol& next) {
-    if (next.stage != (contains(move.partial, source) ? Stage::kPartial : Stage::kRaw) ||
-        (next.stage == Stage::kRaw && next.ranks != only(source))) {
+  Symbol fold(u32 rank, const Move& move, u32 source, Stage stage, const Symbol& so_far,
+              const Symbol& next) const {
+    if (next.stage != stage || (stage == Stage::kRaw && next.ranks != mark_of(source))) {
       flaw("rank {} takes rank {}'s data for what it is not", rank, source);
     }
-    if ((so_far.ranks & next.ranks) != 0) flaw("rank {} counts an input twice", rank);
+    if (has_exact_sets() && (so_far.ranks & next.ranks) != 0) {
+      flaw("rank {} counts an input twice", rank);
+    }
     if (so_far.ranks != 0 && so_far.origin != next.origin) {
       flaw("rank {} combines different elements", rank);
     }
     return {move.action == Action::kFinish ? Stage::kFinished : Stage::kPartial,
-            so_far.ranks | next.ranks, next.origin, mix(so_far.order + 1, next.order)};
+            so_far.ranks + next.ranks, next.origin, mix(so_far.order + 1, next.order)};
   }
 
   Symbols take(u32 from, u32 to, u64 bytes) {
@@ -226,9 +228,8 @@ class Checker {
     const u64 block = case_.bytes;
     switch (case_.collective) {
       case Collective::kAllReduce:
-      case Collective::kReduce: return {Stage::kFinished, all_of(case_.members), at};
-      case Collective::kReduceScatter:
-        return {Stage::kFinished, all_of(case_.members), rank * block + at};
+      case Collective::kReduce: return {Stage::kFinished, everyone_, at};
+      case Collective::kReduceScatter: return {Stage::kFinished, everyone_, rank * block + at};
       case Collective::kAllGather:
       case Collective::kGather: return raw(low_half(at / block), at % block);
       case Collective::kScatter: return raw(case_.root, rank * block + at);
@@ -259,7 +260,8 @@ class Checker {
   }
 
   const PlanCase& case_;
-  const MoveSource& source_;
+  const PartSource& source_;
+  u64 everyone_ = 0;
   std::vector<Buffers> buffers_;
   std::map<std::pair<u32, u32>, std::deque<Symbols>> edges_;
   std::map<u64, u32> users_in_step_;
@@ -270,8 +272,25 @@ class Checker {
 }  // namespace
 
 std::optional<std::string> find_flaw(const PlanCase& plan_case, const MoveSource& moves) {
+  return find_flaw_in_parts(plan_case, [&](u32 rank, u32 ticket) {
+    const Plan plan{kind_at(plan_case, rank),
+                    plan_case.algorithm,
+                    plan_case.members,
+                    rank,
+                    plan_case.root,
+                    ticket,
+                    plan_case.tickets,
+                    plan_case.bytes,
+                    plan_case.splits.empty() ? nullptr : plan_case.splits[rank].data()};
+    Part part{{}, stride_of(plan), Roster::dense(plan.members)};
+    for (u32 i = 0; i < move_count(plan); ++i) part.moves.push_back(moves(plan, i));
+    return part;
+  });
+}
+
+std::optional<std::string> find_flaw_in_parts(const PlanCase& plan_case, const PartSource& parts) {
   try {
-    Checker(plan_case, moves).prove();
+    Checker(plan_case, parts).prove();
     return std::nullopt;
   } catch (const Error& error) {
     return error.what();

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "collectives/plan.hpp"
+#include "collectives/part.hpp"
 
 namespace unjam::core {
 
@@ -35,5 +35,10 @@ using MoveSource = std::function<Move(const Plan& plan, u32 index)>;
 // rank can get stuck, that a step's moves are independent, that nothing outside the output is
 // written, and that all ranks combine each element in the same order.
 std::optional<std::string> find_flaw(const PlanCase& plan_case, const MoveSource& moves = move_of);
+
+// The same for a plan that the host lists. With more than 64 members, a set of inputs is a 64-bit
+// digest.
+using PartSource = std::function<Part(u32 member, u32 ticket)>;
+std::optional<std::string> find_flaw_in_parts(const PlanCase& plan_case, const PartSource& parts);
 
 }  // namespace unjam::core

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "collectives/hosts/layout.hpp"
 #include "collectives/operation.hpp"
 #include "transport/lane_layout.hpp"
 
@@ -15,7 +16,7 @@ constexpr u64 kLargeCallBytes = 64 * kKiB;
 // Round figures for each kind of link, not measurements of the machine at hand: every member must
 // arrive at the same choice. A rate of 1 is 1 GB/s.
 struct Rates {
-  double link_bytes_per_ns;    // Into one rank, or out of it.
+  double link_bytes_per_ns;    // Into one rank or out of it; on a network, one host.
   double worker_bytes_per_ns;  // What one worker can write.
   double narrow_step_ns;
   double wide_step_ns;
@@ -36,6 +37,8 @@ struct PlanRequest {
   Rates rates;
   std::optional<Algorithm> preferred;  // Taken wherever the collective has it.
   bool reproducible;
+  const Layout* layout = nullptr;  // Unless all members are on one host, and in the right order.
+  bool is_sparse = false;
 };
 
 struct PlanChoice {
@@ -43,7 +46,13 @@ struct PlanChoice {
   u8 tickets;
   bool large;
   double time_ns;
+  bool is_listed = false;
 };
+
+// Whether a ring is worth running on every rail.
+constexpr bool spreads_over_rails(u64 bytes) { return bytes > kLargeCallBytes; }
+
+bool has_plan(const PlanRequest& request, Algorithm algorithm);
 
 // The request's collective must have that plan.
 PlanChoice estimate(const PlanRequest& request, Algorithm algorithm);

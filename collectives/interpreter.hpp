@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "collectives/listing.hpp"
 #include "collectives/plan.hpp"
 #include "collectives/scale.hpp"
 #include "collectives/signature.hpp"
@@ -25,8 +26,8 @@ struct Assignment {
   Place place;
   Endpoint end;
   u64 turn;
-  u32 index;   // Among the call's tickets.
-  u64* offer;  // In host memory: what to put in Header::offer.
+  u32 index;  // Among the call's tickets.
+  StagingOffer* offer;
 };
 
 enum class Progress : u8 { kMoved, kBlocked, kDone, kMismatch };
@@ -34,6 +35,8 @@ enum class Progress : u8 { kMoved, kBlocked, kDone, kMismatch };
 struct InterpreterSpace {
   LinkSpace link;
   Assignment work;
+  ListedTicket listed;  // This and the next are for Algorithm::kListed.
+  Move* listed_moves;
   Step step;
   u32 stride;
   std::array<Move, kMaxMoves> moves;
@@ -64,10 +67,17 @@ class Interpreter {
       team_.sync();
     }
     const Plan plan = plan_of(work);
-    const u32 moves = move_count(plan);
-    if (team_.leads()) space_.stride = stride_of(plan), space_.step = step_of(moves);
-    for (u32 i = team_.rank(); i < moves; i = next_of_few<Team>(i))
-      space_.moves[i] = move_of(plan, i);
+    const ListedTicket& listed = space_.listed;
+    const u32 moves = is_listed() ? listed.move_count : move_count(plan);
+    if (team_.leads()) {
+      space_.stride = is_listed() ? listed.stride : stride_of(plan);
+      space_.step = step_of(moves);
+    }
+    for (u32 i = team_.rank(); i < moves; i = next_of_few<Team>(i)) {
+      space_.moves[i] =
+          is_listed() ? slice_of(fetch_alone(space_.listed_moves[i]), listed.slices, listed.slice)
+                      : move_of(plan, i);
+    }
     team_.sync();
     for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
       // All members have a tagged call by now, so hearing from each of them costs a sender little.
@@ -146,6 +156,10 @@ class Interpreter {
   UNJAM_PORTABLE u32 members() const { return shape().members; }
   UNJAM_PORTABLE u32 turn() const { return low_half(space_.work.turn); }
 
+  UNJAM_PORTABLE bool is_listed() const {
+    return space_.work.operation.algorithm == Algorithm::kListed;
+  }
+
   UNJAM_PORTABLE Plan plan_of(const Assignment& work) const {
     const Operation& operation = work.operation;
     return {operation.collective,   operation.algorithm,
@@ -157,12 +171,13 @@ class Interpreter {
 
   UNJAM_PORTABLE Step step_of(u32 moves) const {
     const Operation& operation = space_.work.operation;
+    const u16 group_size = is_listed() ? space_.listed.members : shape().members;
     return {space_.transfers.data(),
             space_.link.source.data(),
             space_.link.target.data(),
             moves,
             shape().self,
-            {operation.type, operation.op, shape().members, relays(operation.algorithm),
+            {operation.type, operation.op, group_size, relays(operation.algorithm),
              space_.scale.data()}};
   }
 
@@ -198,7 +213,7 @@ class Interpreter {
     if (work.operation.large && !cursor_.wide) {
       // One thread reads it, since it may change and all members must get the same. Pairs with the
       // host's release in Groups::offer_staging.
-      if (team_.leads()) space_.offer[0] = low_half(system_atomic(*work.offer).load(kAcquire));
+      if (team_.leads()) space_.offer[0] = low_half(system_atomic(work.offer->near).load(kAcquire));
       team_.sync();
     }
     const u32 offer = work.operation.large && !cursor_.wide ? space_.offer[0] : 0;
@@ -213,7 +228,8 @@ class Interpreter {
   }
 
   // Compares every header that is there, and waits for those of the members whose data it takes.
-  // To go wide it needs all, and an offer in each: every member then draws the same conclusion.
+  // To go wide it needs all, and an offer in each: every member then draws the same conclusion. A
+  // lane that holds just some of its group has its offers from the start.
   UNJAM_PORTABLE Progress meet(Watch& watch, bool negotiates) {
     bool differs = false;
     bool absent = false;
@@ -233,7 +249,7 @@ class Interpreter {
     if (team_.any(differs || absent)) {
       if (team_.any(differs)) return Progress::kMismatch;
       if (team_.any(static_cast<bool>(watch))) return Progress::kBlocked;
-    } else {
+    } else if (!is_listed()) {  // Its lane may hold just some of the group.
       team_.all_peers_arrived();
     }
     met_ = true;
@@ -242,11 +258,17 @@ class Interpreter {
       acquire_peer_memory();
       for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
         const Peer& peer = space_.work.end.peers[p];
-        const u32 offer = space_.offer[peer.is_far ? shape().self : p];
-        space_.link.counts[p].staging = peer.heap + (offer - 1) * kHeapGrain;
+        space_.link.counts[p].staging =
+            peer.is_far ? slots_to_far_members() : peer.heap + (space_.offer[p] - 1) * kHeapGrain;
       }
     }
     return Progress::kMoved;
+  }
+
+  UNJAM_PORTABLE std::byte* slots_to_far_members() const {
+    // Ordered by the acquire in greet, which has found an offer.
+    const u64 far = system_atomic(space_.work.offer->far).load(kRelaxed);
+    return cuda::std::bit_cast<std::byte*>(far + shape().staging_bytes());
   }
 
   // Works out the chunks of the cursor's step.

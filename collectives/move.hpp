@@ -58,6 +58,16 @@ UNJAM_PORTABLE Move in_phase(u32 phase, u64 bytes) {
 
 UNJAM_PORTABLE Move no_move() { return in_phase(0, 0); }
 
+// The move for one of `slices` parts of its region.
+UNJAM_PORTABLE Move slice_of(Move move, u32 slices, u32 index) {
+  if (slices == 1) return move;
+  const Region slice = part_of(move.bytes, slices, index);
+  if (move.input_at != kNowhere) move.input_at += slice.at;
+  if (move.output_at != kNowhere) move.output_at += slice.at;
+  move.bytes = slice.bytes;
+  return move;
+}
+
 // Everything that one rank's moves for one ticket depend on.
 struct Plan {
   Collective collective;
@@ -73,6 +83,9 @@ struct Plan {
   UNJAM_PORTABLE bool is(Collective kind) const { return collective == kind; }
   UNJAM_PORTABLE bool at_root() const { return self == root; }
   UNJAM_PORTABLE u64 others() const { return all_of(members) & ~only(self); }
+  // Rings and trees ask these two, so that the host can lay them along any line of members.
+  UNJAM_PORTABLE static u64 peer(u32 place) { return only(place); }
+  UNJAM_PORTABLE static u32 block_of(u32 place) { return place; }
   // The member `ahead` places further round the ring, for `ahead` up to `members`.
   UNJAM_PORTABLE u32 around(u32 ahead) const {
     return self + ahead - (self + ahead < members ? 0 : members);

@@ -5,7 +5,20 @@
 
 namespace unjam::core {
 
-enum class Algorithm : u8 { kOneShot, kTwoShot, kRing, kTree };
+enum class Algorithm : u8 {
+  kOneShot,
+  kTwoShot,
+  kRing,
+  kTree,
+  // These follow a group's layout; see collectives/hosts/routes.hpp.
+  kHostRing,
+  kHostTree,
+  kSpanning,
+  // What the daemon knows of those, and of a ring that does; see collectives/listing.hpp.
+  kListed,
+};
+
+struct ListedTicket;
 
 // What an uneven all-to-all exchanges with one peer, in bytes.
 struct PeerSplit {
@@ -21,16 +34,19 @@ struct Operation {
   const std::byte* input;
   std::byte* output;
   u64 count;
-  u64 scale;          // The bits of a double for floating types, else of an int64; or an address.
-  PeerSplit* splits;  // In host memory, one for each member; null unless uneven.
+  u64 scale;            // The bits of a double for floating types, else of an int64; or an address.
+  union {               // In host memory.
+    PeerSplit* splits;  // One for each member; null unless uneven.
+    ListedTicket* listing;  // For Algorithm::kListed.
+  };
   Collective collective;
   DataType type;
   ReduceOp op;
-  u8 root;
   Algorithm algorithm;
-  u8 tickets;  // The call is cut into this many parts, each for a strand of its own.
-  bool large;  // Worth wide staging.
-  bool scale_is_address;
+  u16 root;
+  u8 tickets;      // The call is cut into this many parts, which take the lane's strands in turn.
+  bool large : 1;  // Worth wide staging.
+  bool scale_is_address : 1;
 };
 static_assert(sizeof(Operation) == 48);
 
@@ -44,14 +60,16 @@ UNJAM_PORTABLE constexpr bool is_rooted(Collective collective) {
          collective == Collective::kGather || collective == Collective::kScatter;
 }
 
+constexpr bool is_all_to_all(Collective collective) {
+  return collective == Collective::kAllToAll || collective == Collective::kAllToAllUneven;
+}
+
 UNJAM_PORTABLE constexpr bool is_pairwise(Collective collective) {
   return collective == Collective::kSend || collective == Collective::kReceive;
 }
 
 // Whether partial results travel between ranks, and so get rounded on the way.
-UNJAM_PORTABLE constexpr bool relays(Algorithm algorithm) {
-  return algorithm == Algorithm::kRing || algorithm == Algorithm::kTree;
-}
+UNJAM_PORTABLE constexpr bool relays(Algorithm algorithm) { return algorithm >= Algorithm::kRing; }
 
 // How many times `count` elements a rank's buffers hold; 0 for one that it does not use.
 struct Extent {

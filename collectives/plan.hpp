@@ -11,7 +11,7 @@ namespace unjam::core {
 
 constexpr bool has_plan(Collective collective, Algorithm algorithm, u32 members) {
   if (algorithm == Algorithm::kOneShot) return true;
-  if (members < 2) return false;
+  if (members < 2 || algorithm > Algorithm::kTree) return false;
   if (collective == Collective::kAllGather || collective == Collective::kReduceScatter) {
     return algorithm == Algorithm::kRing;
   }
@@ -45,14 +45,10 @@ UNJAM_PORTABLE u32 stride_of(const Plan& plan) {
 // Move `index`, cut down to the ticket's slice of its region. Which ranks handle an element, and in
 // what order, does not depend on tickets or chunks, and so neither do its bits.
 UNJAM_PORTABLE Move move_of(const Plan& plan, u32 index) {
-  Move move = with_algorithm(plan, [&](auto algorithm) { return algorithm.move(plan, index); });
+  const Move move =
+      with_algorithm(plan, [&](auto algorithm) { return algorithm.move(plan, index); });
   const u32 share = tickets_per_slice(plan.algorithm);
-  if (plan.tickets == share) return move;
-  const Region slice = part_of(move.bytes, plan.tickets / share, plan.ticket / share);
-  if (move.input_at != kNowhere) move.input_at += slice.at;
-  if (move.output_at != kNowhere) move.output_at += slice.at;
-  move.bytes = slice.bytes;
-  return move;
+  return slice_of(move, plan.tickets / share, plan.ticket / share);
 }
 
 }  // namespace unjam::core

@@ -10,24 +10,25 @@
 namespace unjam::core {
 
 struct Signature {
-  u64 count;  // For an uneven all-to-all, the bytes that the writer sends to the reader.
+  u64 count : 48;  // For an uneven all-to-all, the bytes that the writer sends to the reader.
+  u64 root : 16;
   Collective collective;
   DataType type;
   ReduceOp op;
-  u8 root;
+  u8 course;    // Which plan a steered call takes; see collectives/helm.hpp. It is not compared.
   u32 ordinal;  // Calls on the lane before this one.
 
-  UNJAM_PORTABLE u32 packed_fields() const {
-    return static_cast<u32>(collective) | static_cast<u32>(type) << 8 | static_cast<u32>(op) << 16 |
-           u32{root} << 24;
+  UNJAM_PORTABLE u64 sizes() const { return u64{count} | u64{root} << 48; }
+  UNJAM_PORTABLE u32 kinds() const {
+    return static_cast<u32>(collective) | static_cast<u32>(type) << 8 | static_cast<u32>(op) << 16;
   }
   UNJAM_PORTABLE bool operator==(const Signature& other) const {
-    return count == other.count && packed_fields() == other.packed_fields() &&
-           ordinal == other.ordinal;
+    return sizes() == other.sizes() && kinds() == other.kinds() && ordinal == other.ordinal;
   }
 };
 
-// Every ticket starts with one to each member, in a place that does not depend on the plan.
+// Every ticket starts with one to each member of its lane, in a place that does not depend on the
+// plan.
 struct Header {
   Signature signature;
   u64 scale;
@@ -46,14 +47,14 @@ struct Place {
 UNJAM_PORTABLE Signature signature_of(const Operation& operation, u32 ordinal) {
   const Collective kind =
       is_pairwise(operation.collective) ? Collective::kSend : operation.collective;
-  return {operation.count, kind, operation.type, operation.op, operation.root, ordinal};
+  return {operation.count, operation.root, kind, operation.type, operation.op, 0, ordinal};
 }
 
 // Gives `operation` the lane's next place.
 UNJAM_PORTABLE Place take_place(Place& next, const Operation& operation) {
   const Place place = next;
   const Signature signature = signature_of(operation, place.ordinal);
-  const u64 history = mix(mix(place.history, signature.count), signature.packed_fields());
+  const u64 history = mix(mix(place.history, signature.sizes()), signature.kinds());
   next = {place.ticket + operation.tickets, place.ordinal + 1, high_half(history)};
   return place;
 }

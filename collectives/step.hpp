@@ -24,7 +24,7 @@ struct Transfer {
 struct Recipe {
   DataType type;
   ReduceOp op;
-  u8 members;
+  u16 members;  // Of the group.
   bool relayed;
   const u64* scale;  // By member.
 };

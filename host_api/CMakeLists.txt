@@ -16,8 +16,10 @@ add_library(
   context.cpp
   group.cpp
   group_builder.cpp
+  group_state.cpp
   groups.cpp
   job_table.cpp
+  lane_builder.cpp
   monitor/doctor.cpp
   monitor/monitor.cpp
   monitor/observer.cpp
@@ -30,11 +32,13 @@ add_library(
   monitor/threads.cpp
   monitor/witness.cpp
   nvtx.cpp
+  planning.cpp
   rank.cpp
   request.cpp
   runtime.cpp
   seating.cpp
   settings.cpp
+  staging.cpp
   submitter.cpp
   trace/timeline.cpp
   trace/trace_file.cpp

@@ -4,12 +4,15 @@
 // says otherwise.
 
 #include <atomic>
+#include <list>
+#include <map>
 #include <mutex>
 #include <unordered_map>
 #include <vector>
 
 #include "base/rank_set.hpp"
 #include "collectives/cost_model.hpp"
+#include "collectives/hosts/itinerary.hpp"
 #include "daemon_kernel/device.hpp"
 #include "host_api/hazards.hpp"
 #include "transport/arena.hpp"
@@ -17,6 +20,8 @@
 #include "unjam/status.hpp"
 
 namespace unjam::core {
+
+struct Rank;
 
 struct LastWithTag {
   u64 id;
@@ -27,16 +32,29 @@ struct LastWithTag {
 struct CachedPlan {
   PlanChoice choice;
   ExpressPlan express;
+  std::vector<u64> listing = {};  // See collectives/listing.hpp.
+};
+
+// A lane's wide slots.
+struct Staging {
+  Arena::Block near;  // For members on this host to write.
+  Arena::Block far;   // See StagingOffer::far.
+
+  explicit operator bool() const { return near || far; }
 };
 
 struct HostLane {
   LaneShape shape{};
   int peer = -1;  // The other end of a pair lane, as a rank of the group.
-  u64 key = 0;    // The same at all its ends.
+  // For other lanes, their members as ranks of the group. Any further places are vacant.
+  std::span<const u32> roster;
+  std::optional<Roster> own_roster;
+  u64 key = 0;       // The same at all its ends. A side lane has that of the lane that it serves.
+  u64 wire_key = 0;  // The same, but no other lane has it.
   Lane* device = nullptr;
   std::byte* inbox = nullptr;
   LaneBoard* board = nullptr;
-  FarLane* proxied = nullptr;  // If it has members on other hosts.
+  std::vector<HostLane*> sides;  // Of a sparse lane, from its first all-to-all on.
 
   Place next{};
   Hazards hazards;
@@ -51,7 +69,9 @@ struct HostLane {
   int limited_by = -1;
   std::unordered_map<u64, LastWithTag> pending_tags;
   std::atomic<bool> asked_for_staging = false;
-  Arena::Block staging;
+  Staging staging;
+  // If it has members on other hosts. After the memory that it uses, so that it goes first.
+  std::unique_ptr<FarLane> proxied;
   // For untagged calls, and for each tag that has been captured. Used under Submitter::chaining_.
   std::unique_ptr<Chain> chain;
   std::unordered_map<u64, std::unique_ptr<Chain>> tag_chains;
@@ -59,6 +79,12 @@ struct HostLane {
   static u64 bucket_of(u64 tag) { return mix(0, tag) >> 56; }
   // Once it has been captured, the desk numbers its untagged calls.
   bool in_graphs() const { return captured_calls != 0; }
+  // Visits whatever carries a call of this kind to other hosts.
+  void for_carriers(Collective kind, void (FarLane::*visit)()) const {
+    if (proxied) (*proxied.*visit)();
+    if (!is_all_to_all(kind)) return;
+    for (const HostLane* side : sides) side->for_carriers(kind, visit);
+  }
   bool takes_data() const { return peer < 0 || shape.self == 1; }
   bool sends_data() const { return peer < 0 || shape.self == 0; }
   u64 outbox_bytes() const { return sends_data() ? shape.inbox_bytes() : shape.control_bytes(); }
@@ -73,42 +99,76 @@ constexpr u32 pair_lane_index(u32 peer, bool receives, bool tagged) {
   return 2 + 4 * peer + (receives ? 2 : 0) + (tagged ? 1 : 0);
 }
 
+// Any thread may call it, without Rank::mutex. Each returns at once if the lanes are there.
+class LaneOpener {
+ public:
+  virtual ~LaneOpener() = default;
+  virtual HostLane& pair_lane(u32 peer, bool receives, bool tagged) = 0;
+  virtual void add_side_lanes(HostLane& lane) = 0;
+};
+
+// The calls that a member made before it left, on the lanes that it shares with this rank: the two
+// for collectives, then its sends and its receives.
+using CallCounts = std::array<u64, 6>;
+
+// A *dense* group's lanes hold all members. A *sparse* one's hold this rank's neighbours, and
+// whatever else it needs on other hosts is made on first use.
 struct GroupState {
-  GroupState(u64 group_key, std::vector<int> members, int own_index)
-      : key(group_key),
-        ranks(std::move(members)),
-        self(own_index),
-        rank_set(ranks),
-        contacts(rank_set),
-        lanes(lane_count(static_cast<u32>(ranks.size()))) {}
+  // Throws if the members are spread in a way that no lane can hold.
+  GroupState(u64 group_key, std::vector<int> members, const Rank& rank);
 
   u32 size() const { return static_cast<u32>(ranks.size()); }
-  // The context's rank of one of a lane's members.
-  int rank_in(const HostLane& lane, u32 member) const {
-    if (lane.peer < 0) return ranks[member];
-    return ranks[member == lane.shape.self ? self : lane.peer];
+  // size() if the rank is no member.
+  u32 member_of(int rank) const;
+  // Who has that index in a lane. A vacant place counts as this rank.
+  u32 member_in(const HostLane& lane, u32 index) const {
+    if (lane.peer >= 0) return index == lane.shape.self ? self : lane.peer;
+    return index < lane.roster.size() ? lane.roster[index] : self;
   }
+  int rank_in(const HostLane& lane, u32 index) const { return ranks[member_in(lane, index)]; }
+
+  // So many of the roster's members have their pair lanes from the start.
+  u32 carved_peers() const {
+    return is_sparse ? static_cast<u32>(layout.beside(self).size()) : size();
+  }
+  // Null if the lane is of the other kind. This one needs no mutex.
+  HostLane* carved_lane(u32 peer, bool receives, bool tagged) const;
+  // Null if it has not been made.
+  HostLane* find_lane(u32 peer, bool receives, bool tagged) const;
+
+  u64 lane_key(bool tagged) const { return mix(key, tagged ? 1 : 0); }
+  u64 pair_key(u32 peer, bool receives, bool tagged) const {
+    return mix(mix(lane_key(tagged), ranks[receives ? peer : self]), ranks[receives ? self : peer]);
+  }
+  u64 side_key(u32 number, bool tagged) const { return mix(~lane_key(tagged), number); }
 
   // Fixed once it is built.
   const u64 key;  // The same on every member.
   const std::vector<int> ranks;
   const int self;
   const RankSet rank_set;
-  RankSet contacts;  // The members that this rank deals with, and itself.
+  const Layout layout;
+  const bool is_sparse;
+  const Roster roster;
   bool internal = false;
-  Where where = Where::kDevice;
-  Rates rates{};
-  std::vector<HostLane> lanes;
-  Arena::Block shared_memory;
-  Arena::Block private_memory;
-  Arena::Block boards;
-  Arena::Block outboxes;
-  // After the memory that they use, so that they go first.
-  std::vector<std::unique_ptr<FarLane>> proxied;
+  Where where;          // Of inboxes.
+  Where staging_where;  // Of wide slots between this host's members.
+  Rates rates;
+  std::vector<HostLane*> carved;       // By lane index, with peers counted as in the roster.
+  std::unique_ptr<LaneOpener> opener;  // If it is sparse.
+
+  std::vector<Arena::Block> memory;
+  std::list<HostLane> lanes;                  // After their memory, so that they go first.
+  std::unordered_map<u32, HostLane*> opened;  // Pair lanes that came later, by lane index.
+  u64 lanes_counted = 0;                      // Toward kMaxLanes.
+  RankSet contacts;                           // The members that this rank deals with, and itself.
+  RankSet later_contacts;                     // Those that are not in the roster.
+  std::map<int, CallCounts> last_calls;       // By rank.
 
   std::string name;
   Status status;
   bool has_handle = true;
+  bool has_left = false;
   u64 jobs = 0;
   u64 captured_jobs = 0;  // Of those.
   u64 splits_made = 0;

@@ -5,51 +5,113 @@
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
+#include "collectives/hosts/side_lanes.hpp"
 #include "host_api/monitor/story.hpp"
+#include "host_api/staging.hpp"
 #include "host_api/wording.hpp"
 
 namespace unjam::core {
 namespace {
 
-using SharedLanes = std::array<u32, 6>;
-using CallCounts = std::array<u64, 6>;
+// For a lane whose calls a graph may yet replay.
+constexpr u64 kUncountable = ~u64{0};
+// From a member that has left without ever dealing with this rank. Its neighbours know the rest.
+constexpr CallCounts kNoPairCalls{kUncountable - 1, kUncountable - 1};
 
-// The lanes that a rank shares with a member. With `mirrored` they line up with that member's list.
-SharedLanes lanes_shared_with(u32 member, bool mirrored) {
-  return {collective_lane_index(false),
-          collective_lane_index(true),
-          pair_lane_index(member, mirrored, false),
-          pair_lane_index(member, mirrored, true),
-          pair_lane_index(member, !mirrored, false),
-          pair_lane_index(member, !mirrored, true)};
+// The lanes that a rank shares with a peer, as in CallCounts; null for those that it has not made.
+// With `mirrored` they line up with that peer's list.
+std::array<HostLane*, 6> lanes_shared_with(const GroupState& group, int peer, bool mirrored) {
+  if (group.carved.empty()) return {};
+  const u32 member = group.member_of(peer);
+  return {group.carved[collective_lane_index(false)], group.carved[collective_lane_index(true)],
+          group.find_lane(member, mirrored, false),   group.find_lane(member, mirrored, true),
+          group.find_lane(member, !mirrored, false),  group.find_lane(member, !mirrored, true)};
+}
+
+Message last_calls(u64 key, const CallCounts& counts) {
+  return {Topic::kLastCalls,
+          Code::kOk,
+          key,
+          0,
+          0,
+          std::string(reinterpret_cast<const char*>(&counts), sizeof counts)};
+}
+
+Message failure_of(const GroupState& group) {
+  return {Topic::kFailure, group.status.code(), group.key, 0, 0, group.status.message()};
 }
 
 }  // namespace
 
+void Groups::check_room_for(u64 lanes) const {
+  if (lanes_ + lanes <= kMaxLanes) return;
+  core::fail(Code::kOutOfMemory, "rank {}'s groups would have more than {} lanes", rank_.rank,
+             kMaxLanes);
+}
+
 GroupState& Groups::add(u64 key, std::vector<int> members) {
-  const auto self = std::find(members.begin(), members.end(), rank_.rank) - members.begin();
-  auto group = std::make_unique<GroupState>(key, std::move(members), static_cast<int>(self));
-  if (!has_room_for(group->size())) {
-    core::fail(Code::kOutOfMemory, "rank {}'s groups would have more than {} lanes", rank_.rank,
-               kMaxLanes);
-  }
-  lanes_ += group->lanes.size();
+  auto group = std::make_unique<GroupState>(key, std::move(members), rank_);
+  group->lanes_counted = lane_count(group->carved_peers());
+  check_room_for(group->lanes_counted);
+  lanes_ += group->lanes_counted;
   return *(groups_[key] = std::move(group));
 }
 
-void Groups::leave(GroupState& group) {
-  // A member that has not yet heard of the failure would blame this rank for leaving.
-  if (!group.status.ok()) return tell_of_failure(group);
-  for (u32 member = 0; member < group.size(); ++member) {
-    const SharedLanes lanes = lanes_shared_with(member, false);
-    CallCounts counts{};
-    for (u32 i = 0; i < lanes.size(); ++i) {
-      const HostLane& lane = group.lanes[lanes[i]];
-      counts[i] = lane.in_graphs() ? ~u64{0} : lane.calls;  // A graph may be replayed yet.
-    }
-    const std::string bytes(reinterpret_cast<const char*>(&counts), sizeof counts);
-    rank_.mesh.send(group.ranks[member], {Topic::kLastCalls, Code::kOk, group.key, 0, 0, bytes});
+void Groups::adopt(GroupState& group, std::list<HostLane>& lanes) {
+  RankSet peers;
+  for (const HostLane& lane : lanes) {
+    wide_lanes_ += lane.staging ? 1 : 0;
+    for (u32 i = 0; i < lane.shape.members; ++i) peers.insert(group.rank_in(lane, i));
   }
+  group.lanes.splice(group.lanes.end(), lanes);
+  lanes_ += group.lanes.size() - std::exchange(group.lanes_counted, group.lanes.size());
+  for (const int peer : peers) {
+    if (add_contact(group, peer)) rank_.mesh.send(peer, {Topic::kContact, Code::kOk, group.key});
+    if (lost_.contains(peer) || group.last_calls.contains(peer)) {
+      note_leaving(group, peer, kNoPairCalls);
+    }
+  }
+}
+
+bool Groups::add_contact(GroupState& group, int peer) {
+  if (group.contacts.contains(peer)) return false;
+  group.contacts.insert(peer);
+  group.later_contacts.insert(peer);
+  rank_.mesh.hold(peer);
+  return true;
+}
+
+// The peer must hear whatever this rank's other contacts have been told.
+void Groups::answer_contact(int peer, u64 key) {
+  const auto found = groups_.find(key);
+  if (found == groups_.end()) {
+    rank_.mesh.send(peer, last_calls(key, kNoPairCalls));
+    return rank_.mesh.send(peer, {Topic::kLetGo, Code::kOk, key});
+  }
+  GroupState& group = *found->second;
+  if (!group.rank_set.contains(peer) || !add_contact(group, peer)) return;
+  if (group.has_left || !group.status.ok()) tell_of_leaving(group, peer);
+}
+
+void Groups::tell_contacts(const GroupState& group, const Message& message) {
+  for (const int peer : group.contacts) rank_.mesh.send(peer, message);
+}
+
+void Groups::leave(GroupState& group) {
+  group.has_left = true;
+  for (const int peer : group.contacts) tell_of_leaving(group, peer);
+}
+
+void Groups::tell_of_leaving(const GroupState& group, int peer) {
+  // A member that has not yet heard of the failure would blame this rank for leaving.
+  if (!group.status.ok()) return rank_.mesh.send(peer, failure_of(group));
+  CallCounts counts{};
+  std::ranges::transform(lanes_shared_with(group, peer, false), counts.begin(),
+                         [](const HostLane* lane) -> u64 {
+                           if (lane == nullptr) return 0;
+                           return lane->in_graphs() ? kUncountable : lane->calls;
+                         });
+  rank_.mesh.send(peer, last_calls(group.key, counts));
 }
 
 RankSet Groups::contacts() const {
@@ -65,17 +127,30 @@ void Groups::leave_all() {
   }
 }
 
-void Groups::note_leaving(GroupState& group, int peer, const std::string& counts) {
-  const auto member = std::find(group.ranks.begin(), group.ranks.end(), peer);
-  if (member == group.ranks.end() || counts.size() != sizeof(CallCounts)) return;
-  CallCounts made{};
-  std::memcpy(&made, counts.data(), sizeof made);
-  const SharedLanes lanes = lanes_shared_with(static_cast<u32>(member - group.ranks.begin()), true);
+// The first word counts: a later one may be from a rank that has forgotten the group.
+void Groups::note_leaving(GroupState& group, int peer, const CallCounts& counts) {
+  if (!group.rank_set.contains(peer)) return;
+  const CallCounts& made = group.last_calls.try_emplace(peer, counts).first->second;
+  const auto lanes = lanes_shared_with(group, peer, true);
   for (u32 i = 0; i < lanes.size(); ++i) {
-    HostLane& lane = group.lanes[lanes[i]];
-    if (made[i] == ~u64{0}) group.left_with_graphs.insert(peer);
+    if (made[i] == kUncountable) group.left_with_graphs.insert(peer);
+    if (lanes[i] == nullptr) continue;
+    HostLane& lane = *lanes[i];
     if (made[i] < lane.call_limit) lane.call_limit = made[i], lane.limited_by = peer;
     check_call_limit(group, lane);
+  }
+}
+
+void Groups::note_lost(int peer, bool died, const Status& status, Tell tell) {
+  lost_.insert(peer);
+  for (const auto& [key, group] : groups_) {
+    if (group->internal || !group->contacts.contains(peer)) continue;
+    // After a goodbye the call counts tell which groups are stranded, except where graphs replay.
+    if (died || group->left_with_graphs.contains(peer)) {
+      fail(*group, status, group->is_sparse ? Tell::kPeers : tell);
+    } else if (group->later_contacts.contains(peer)) {
+      note_leaving(*group, peer, kNoPairCalls);  // It may have gone before it could answer.
+    }
   }
 }
 
@@ -91,7 +166,7 @@ void Groups::check_call_limit(GroupState& group, const HostLane& lane) {
 void Groups::release_if_unused(GroupState& group) {
   if (group.has_handle || group.jobs != 0) return;
   release_peer_memory();
-  for (const int rank : group.ranks) rank_.mesh.send(rank, {Topic::kLetGo, Code::kOk, group.key});
+  tell_contacts(group, {Topic::kLetGo, Code::kOk, group.key});
   released_by_[group.key].insert(rank_.rank);
   std::erase_if(unoffered_, [&](const auto& entry) { return entry.first == &group; });
   for (const HostLane& lane : group.lanes) wide_lanes_ -= lane.staging ? 1 : 0;
@@ -103,13 +178,29 @@ void Groups::free_released() {
   std::erase_if(released_, [&](const Released& released) {
     const GroupState& group = *released.group;
     // A peer may write a last credit after this rank's calls have finished.
-    const RankSet holders = group.rank_set - released_by_[group.key] - stopped_;
+    const RankSet holders = group.contacts - released_by_[group.key] - stopped_;
     if (!holders.empty() || !rank_.daemon.is_quiet(released.epoch)) return false;
-    released_by_.erase(group.key);
-    rank_.exchange.forget(group.key);
-    lanes_ -= group.lanes.size();
+    forget(group);
     return true;
   });
+}
+
+void Groups::forget(const GroupState& group) {
+  released_by_.erase(group.key);
+  rank_.exchange.forget(group.key);
+  lanes_ -= group.lanes_counted;
+  if (!group.is_sparse) return;
+  for (const int peer : group.later_contacts) rank_.mesh.let_go(peer);
+  for (const int peer : group.contacts& rank_.mesh.far_ranks()) {
+    const u32 member = group.member_of(peer);
+    const u32 side = side_lane_between(member, group.self, group.size());
+    for (const bool tagged : {false, true}) {
+      for (const u64 key : {group.pair_key(member, false, tagged),
+                            group.pair_key(member, true, tagged), group.side_key(side, tagged)}) {
+        rank_.mesh.drop_parked(peer, key);
+      }
+    }
+  }
 }
 
 void Groups::fail(GroupState& group, const Status& status, Tell tell) {
@@ -117,11 +208,11 @@ void Groups::fail(GroupState& group, const Status& status, Tell tell) {
   group.status = status;
   for (HostLane& lane : group.lanes) {
     // Published by announce_failure. Pairs with Desk::check_board.
-    if (lane.board != nullptr) system_atomic(lane.board->failed).store(1, kRelaxed);
+    system_atomic(lane.board->failed).store(1, kRelaxed);
   }
   rank_.daemon.announce_failure();
   rank_.exchange.cancel(group.key, status, tell == Tell::kNobody);
-  if (tell == Tell::kPeers) tell_of_failure(group);
+  if (tell == Tell::kPeers) tell_contacts(group, failure_of(group));
   if (status.code() == Code::kMismatch && group.self == 0) report_mismatch(group);
 }
 
@@ -129,13 +220,6 @@ void Groups::fail(GroupState& group, const Status& status, Tell tell) {
 void Groups::report_mismatch(const GroupState& group) const {
   log("in job {}, {}", rank_.job, group.status.message());
   log_raw(mismatch_as_json(group.status.message(), group.ranks, group.name, rank_.job, rank_.rank));
-}
-
-void Groups::tell_of_failure(const GroupState& group) {
-  const Status& status = group.status;
-  for (const int rank : group.ranks) {
-    rank_.mesh.send(rank, {Topic::kFailure, status.code(), group.key, 0, 0, status.message()});
-  }
 }
 
 void Groups::fail_where(const std::function<bool(const GroupState&)>& which, const Status& status,
@@ -152,7 +236,7 @@ void Groups::check_for_mismatches() {
 
 void Groups::find_mismatch(GroupState& group) {
   for (const HostLane& lane : group.lanes) {
-    if (!group.status.ok() || lane.board == nullptr) return;
+    if (!group.status.ok()) return;
     // Pairs with the release in Runner::report_mismatch.
     if (system_atomic(lane.board->mismatched).load(kAcquire) == 0) continue;
     const Mismatch& mismatch = lane.board->mismatch;
@@ -164,25 +248,19 @@ void Groups::find_mismatch(GroupState& group) {
     const bool is_uneven = mismatch.mine.collective == Collective::kAllToAllUneven;
     text += describe_call_({lane.key, ordinal, is_uneven, &mismatch.mine});
     fail(group, {Code::kMismatch, text}, Tell::kNobody);
-    for (const int rank : group.ranks) {
-      rank_.mesh.send(rank, {Topic::kMismatch, Code::kMismatch, group.key, lane.key,
-                             pack(is_uneven ? 1 : 0, ordinal), text});
-    }
+    tell_contacts(group, {Topic::kMismatch, Code::kMismatch, group.key, lane.key,
+                          pack(is_uneven ? 1 : 0, ordinal), text});
   }
 }
 
 void Groups::widen(GroupState& group, HostLane& lane) {
   // Only elects the thread that does it; the mutex below orders the rest.
   if (lane.asked_for_staging.exchange(true, std::memory_order_relaxed)) return;
-  Arena::Block staging;
-  if ((lane.takes_data() && lane.shape.members > 1) || lane.proxied != nullptr) {
-    try {
-      staging = rank_.heaps.allocate(
-          group.where, lane.shape.staging_bytes() * (lane.proxied != nullptr ? 2 : 1));
-      if (lane.proxied != nullptr) lane.proxied->set_staging(staging.get(), group.where);
-    } catch (const Error&) {
-      return;
-    }
+  Staging staging;
+  try {
+    staging = set_staging_aside(rank_, group, lane);
+  } catch (const Error&) {
+    return;
   }
   const std::lock_guard lock(rank_.mutex);
   wide_lanes_ += staging ? 1 : 0;
@@ -193,37 +271,33 @@ void Groups::widen(GroupState& group, HostLane& lane) {
 
 void Groups::offer_staging() {
   std::erase_if(unoffered_, [&](const auto& entry) {
-    const GroupState& group = *entry.first;
-    const HostLane& lane = *entry.second;
-    u64 offset = 0;  // A member that takes no data only has to agree.
-    if (lane.staging) {
-      offset = rank_.heaps.offset_of(group.where, lane.staging.get());
-      const RankSet writers = lane.peer < 0 ? group.rank_set : RankSet{group.ranks[lane.peer]};
-      if (!rank_.heaps.is_mapped_by(group.where, writers - rank_.mesh.far_ranks(),
-                                    offset + lane.shape.staging_bytes())) {
-        return false;
-      }
-    }
-    // Pairs with the acquire in Interpreter::greet.
-    system_atomic(lane.board->offer).store(1 + offset / kHeapGrain, kRelease);
+    if (!is_staging_mapped(rank_, *entry.first, *entry.second)) return false;
+    core::offer_staging(rank_, *entry.first, *entry.second);
     return true;
   });
 }
 
 void Groups::deliver(int peer, const Message& message) {
-  if (message.topic == Topic::kLetGo) {
-    released_by_[message.key].insert(peer);
-    return;
-  }
+  if (message.topic == Topic::kLetGo) return released_by_[message.key].insert(peer);
+  if (message.topic == Topic::kContact) return answer_contact(peer, message.key);
   const auto found = groups_.find(message.key);
   if (found == groups_.end()) return;
-  if (message.topic == Topic::kLastCalls) return note_leaving(*found->second, peer, message.text);
+  if (message.topic != Topic::kLastCalls) return hear_of_failure(*found->second, message);
+  CallCounts counts{};
+  if (message.text.size() != sizeof counts) return;
+  std::memcpy(&counts, message.text.data(), sizeof counts);
+  note_leaving(*found->second, peer, counts);
+}
+
+void Groups::hear_of_failure(GroupState& group, const Message& message) {
+  if (!group.status.ok()) return;
   std::string text = message.text;
-  if (message.topic == Topic::kMismatch && found->second->status.ok()) {
+  if (message.topic == Topic::kMismatch) {
     text += describe_call_(
         {message.offset, low_half(message.bytes), high_half(message.bytes) != 0, nullptr});
   }
-  fail(*found->second, {message.code, text}, Tell::kNobody);
+  fail(group, {message.code, text}, Tell::kNobody);
+  if (group.is_sparse) tell_contacts(group, message);  // The sender knows only some of the members.
 }
 
 }  // namespace unjam::core

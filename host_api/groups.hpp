@@ -24,10 +24,15 @@ class Groups {
  public:
   explicit Groups(Rank& rank) : rank_(rank), alarm_(rank.daemon.view().board->alarm) {}
 
+  // It errs on the side of no.
   bool has_room_for(std::size_t members) const {
-    return lanes_ + lane_count(static_cast<u32>(members)) <= kMaxLanes;
+    return lanes_ + lane_count(low_half(least<u64>(members, kMaxRanks))) <= kMaxLanes;
   }
+  // These two throw if the rank would have too many lanes.
+  void check_room_for(u64 lanes) const;
   GroupState& add(u64 key, std::vector<int> members);
+  // Takes lanes that have been made for the group, and gets in touch with their members.
+  void adopt(GroupState& group, std::list<HostLane>& lanes);
   // Tells the members that no more calls will come from here, so that they need not wait for any.
   void leave(GroupState& group);
   void leave_all();
@@ -60,6 +65,8 @@ class Groups {
   void offer_staging();
 
   void deliver(int peer, const Message& message);
+  // `peer` is gone. Fails the groups that cannot go on without it.
+  void note_lost(int peer, bool died, const Status& status, Tell tell);
   // `peer` will never again touch this rank's memory.
   void note_stopped(int peer) { stopped_.insert(peer); }
 
@@ -76,8 +83,13 @@ class Groups {
   };
 
   void report_mismatch(const GroupState& group) const;
-  void tell_of_failure(const GroupState& group);
-  void note_leaving(GroupState& group, int peer, const std::string& counts);
+  void tell_contacts(const GroupState& group, const Message& message);
+  void tell_of_leaving(const GroupState& group, int peer);
+  bool add_contact(GroupState& group, int peer);
+  void answer_contact(int peer, u64 key);
+  void note_leaving(GroupState& group, int peer, const CallCounts& counts);
+  void hear_of_failure(GroupState& group, const Message& message);
+  void forget(const GroupState& group);
   void find_mismatch(GroupState& group);
 
   Rank& rank_;
@@ -88,6 +100,7 @@ class Groups {
   std::map<u64, RankSet> released_by_;  // The ranks that have let go of each group.
   std::vector<std::pair<GroupState*, HostLane*>> unoffered_;
   RankSet stopped_;
+  RankSet lost_;
   u64 lanes_ = 0;
   u64 wide_lanes_ = 0;
 };

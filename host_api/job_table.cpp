@@ -113,7 +113,7 @@ void JobTable::finish(JobRecord& record, const Status& status) {
   for (const StartedCall& call : record.started) {
     HostLane* const lane = call.lane;
     const u64 tag = call.number;
-    if (lane->proxied != nullptr) lane->proxied->end_call();
+    lane->for_carriers(call.collective, &FarLane::end_call);
     if (!lane->shape.tagged) continue;
     lane->finished_tags[HostLane::bucket_of(tag)] += weight_of_tag(tag);
     const auto last = lane->pending_tags.find(tag);

@@ -46,7 +46,7 @@ struct StartedCall {
   u64 count;
   Collective collective;
   DataType type;
-  u8 root;
+  u16 root;
   Site site;
 };
 

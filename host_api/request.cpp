@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/fail.hpp"
+#include "host_api/planning.hpp"
 #include "host_api/wording.hpp"
 
 namespace unjam::core {
@@ -12,7 +13,6 @@ namespace {
 
 // No address space is larger, and sums of a few such sizes cannot overflow.
 constexpr u64 kMaxBufferBytes = u64{1} << 55;
-constexpr std::size_t kCachedPlans = 1024;
 
 class CallChecker {
  public:
@@ -28,8 +28,10 @@ class CallChecker {
     }
     if (call_.timeout && call_.timeout->count() <= 0) refuse("the timeout must be positive");
 
+    check_peer();
+
     Request request{&group_,
-                    &pick_lane(),
+                    nullptr,
                     {},
                     {},
                     {},
@@ -45,7 +47,8 @@ class CallChecker {
       request.footprint.written = Range(nullptr, ~u64{0});  // So it follows all before it.
     }
     if (reduces(call_.collective)) check_reduction(operation);
-    choose(request);
+    request.lane = &pick_lane();
+    plan_request(rank_.settings, request);
     return request;
   }
 
@@ -56,17 +59,21 @@ class CallChecker {
          fmt::format(format, std::forward<Args>(args)...));
   }
 
-  HostLane& pick_lane() const {
+  void check_peer() const {
     const bool pairwise = is_pairwise(call_.collective);
     if ((pairwise || is_rooted(call_.collective)) &&
         (call_.peer < 0 || call_.peer >= static_cast<int>(group_.size()))) {
       refuse("the {} is {}, but the group has ranks 0 to {}", pairwise ? "peer" : "root",
              call_.peer, group_.size() - 1);
     }
+  }
+
+  HostLane& pick_lane() const {
     const bool tagged = call_.tag.has_value();
+    if (!is_pairwise(call_.collective)) return *group_.carved[collective_lane_index(tagged)];
     const bool receives = call_.collective == Collective::kReceive;
-    return group_.lanes[pairwise ? pair_lane_index(call_.peer, receives, tagged)
-                                 : collective_lane_index(tagged)];
+    HostLane* const lane = group_.carved_lane(call_.peer, receives, tagged);
+    return lane != nullptr ? *lane : group_.opener->pair_lane(call_.peer, receives, tagged);
   }
 
   void check_data(Request& request) const {
@@ -75,7 +82,7 @@ class CallChecker {
     operation.type = call_.type;
     operation.input = static_cast<const std::byte*>(call_.input);
     operation.output = static_cast<std::byte*>(call_.output);
-    if (is_rooted(call_.collective)) operation.root = static_cast<u8>(call_.peer);
+    if (is_rooted(call_.collective)) operation.root = static_cast<u16>(call_.peer);
     if (call_.collective == Collective::kAllToAllUneven) return check_splits(request);
 
     operation.count = call_.count;
@@ -138,7 +145,7 @@ class CallChecker {
   }
 
   u64 to_bytes(u64 elements, std::string_view what) const {
-    if (elements > kMaxBufferBytes / kMaxRanks / size_of(call_.type)) {
+    if (elements > kMaxBufferBytes / kMaxJobRanks / size_of(call_.type)) {
       refuse("the {} {} is too large for any buffer", what, elements);
     }
     return elements * size_of(call_.type);
@@ -164,6 +171,10 @@ class CallChecker {
                                 : scales && call_.type == DataType::kBool) {
       refuse("the reduction {} is not defined for the type {}", name_of(op), name_of(call_.type));
     }
+    if (group_.is_sparse && rank_.settings.reproducible) {
+      refuse("UNJAM_REPRODUCIBLE=1 reduces over at most {} ranks, but the group has {}", kMaxRanks,
+             group_.size());
+    }
     operation.op = op;
     if (op != ReduceOp::kScaledSum) return;
 
@@ -184,33 +195,6 @@ class CallChecker {
     } else {
       refuse("the scale is {}, but the type {} needs a whole number", real, name_of(call_.type));
     }
-  }
-
-  void choose(Request& request) const {
-    Operation& operation = request.operation;
-    const LaneShape& shape = request.lane->shape;
-    const u64 bytes = operation.count * size_of(operation.type);
-    const u64 key = bytes << 11 | u64{operation.root} << 5 |
-                    static_cast<u64>(operation.collective) << 1 | (request.tag ? 1 : 0);
-    const auto adopt = [&](const PlanChoice& choice) {
-      operation.algorithm = choice.algorithm;
-      operation.tickets = choice.tickets;
-      operation.large = choice.large;
-    };
-
-    const std::lock_guard lock(group_.plans_mutex);
-    if (const auto found = group_.plans.find(key); found != group_.plans.end()) {
-      request.plan = found->second;
-      return adopt(request.plan->choice);
-    }
-    // Both ends of a pair lane must plan alike.
-    const PlanChoice choice =
-        choose_plan({signature_of(operation, 0).collective, bytes, shape, group_.rates,
-                     rank_.settings.algorithm, rank_.settings.reproducible});
-    adopt(choice);
-    if (group_.plans.size() == kCachedPlans) group_.plans.clear();
-    group_.plans[key] = request.plan =
-        std::make_shared<CachedPlan>(CachedPlan{choice, lay_out_express(operation, shape)});
   }
 
   Rank& rank_;

@@ -10,7 +10,7 @@
 
 namespace unjam::core {
 
-// A call that has been checked and planned. Making one changes nothing.
+// A call that has been checked and planned. Making one changes nothing that a program can see.
 struct Request {
   GroupState* group;
   HostLane* lane;

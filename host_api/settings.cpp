@@ -142,6 +142,8 @@ Settings read_settings(const Options& options) {
                 {{"auto", std::nullopt},
                  {"ring", Algorithm::kRing},
                  {"tree", Algorithm::kTree},
+                 {"host_ring", Algorithm::kHostRing},
+                 {"host_tree", Algorithm::kHostTree},
                  {"one_shot", Algorithm::kOneShot},
                  {"two_shot", Algorithm::kTwoShot}});
   source.choose("UNJAM_REPRODUCIBLE", settings.reproducible, {{"0", false}, {"1", true}});
@@ -177,7 +179,7 @@ Settings read_settings(const Options& options) {
 
   if (settings.reproducible && settings.algorithm && relays(*settings.algorithm)) {
     fail(Code::kInvalidSetting,
-         "UNJAM_REPRODUCIBLE=1 cannot go with UNJAM_ALGO=ring or tree, which round between hops");
+         "UNJAM_REPRODUCIBLE=1 cannot go with that UNJAM_ALGO, which rounds between hops");
   }
   if (options.device != DeviceKind::kAuto) settings.device = options.device;
   return settings;

@@ -1,6 +1,7 @@
 #include "host_api/submitter.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/fail.hpp"
 #include "base/thread.hpp"
@@ -17,9 +18,9 @@ struct Submitter::Handover {
 
   u64 tickets = 0;
   Nanoseconds timeout = Nanoseconds::max();
-  Arena::Block host_memory = {};  // A batch's calls, then any splits.
+  Arena::Block host_memory = {};  // A batch's calls, then any splits and listings.
   Arena::Block device_memory = {};
-  PeerSplit* next_split = nullptr;
+  std::byte* next_table = nullptr;
   GraphEnd graph_end = {};
   std::shared_ptr<Outcome> outcome = {};
   std::vector<std::unique_ptr<Chain>*> chained = {};
@@ -31,6 +32,11 @@ struct Submitter::Handover {
   u32 holder_line = 0;
 
   u64 call_bytes() const { return requests.size() > 1 ? requests.size() * sizeof(CallSpec) : 0; }
+  template <class Entry>
+  void* add_table(const std::vector<Entry>& table) {
+    std::memcpy(next_table, table.data(), table.size() * sizeof(Entry));
+    return std::exchange(next_table, next_table + table.size() * sizeof(Entry));
+  }
 };
 
 namespace {
@@ -101,17 +107,17 @@ void Submitter::hand_over(Handover& handover) {
 
 // Everything that may call CUDA, and so must happen outside the mutex.
 void Submitter::prepare(Handover& handover) {
-  u64 splits = 0;
+  u64 table_bytes = 0;
   for (const Request& request : handover.requests) {
     handover.tickets += request.operation.tickets;
     handover.timeout = least(handover.timeout, request.timeout);
-    splits += request.splits.size();
+    table_bytes +=
+        request.splits.size() * sizeof(PeerSplit) + request.plan->listing.size() * sizeof(u64);
     if (request.operation.large) groups_.widen(*request.group, *request.lane);
   }
-  if (const u64 bytes = handover.call_bytes() + splits * sizeof(PeerSplit); bytes != 0) {
+  if (const u64 bytes = handover.call_bytes() + table_bytes; bytes != 0) {
     handover.host_memory = rank_.pinned.allocate(bytes);
-    handover.next_split =
-        reinterpret_cast<PeerSplit*>(handover.host_memory.get() + handover.call_bytes());
+    handover.next_table = handover.host_memory.get() + handover.call_bytes();
   }
   if (handover.requests.size() > 1) {
     handover.device_memory =
@@ -220,9 +226,14 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
   call.shape = lane.shape;
   call.priority = static_cast<std::int8_t>(request.priority);
   if (!request.splits.empty()) {
-    call.operation.splits = handover.next_split;
-    handover.next_split =
-        std::copy(request.splits.begin(), request.splits.end(), handover.next_split);
+    call.operation.splits = static_cast<PeerSplit*>(handover.add_table(request.splits));
+  } else if (call.operation.algorithm == Algorithm::kListed) {
+    void* const listing = handover.add_table(request.plan->listing);
+    call.operation.listing = static_cast<ListedTicket*>(listing);
+    // Its plan reads a few bytes, and any will do.
+    if (call.operation.collective == Collective::kBarrier) {
+      call.operation.input = static_cast<const std::byte*>(listing);
+    }
   }
   if (record.groups.empty() || record.groups.back() != request.group) {
     record.groups.push_back(request.group);
@@ -238,7 +249,7 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
     ++lane.captured_calls;
   }
   // A graph's call never ends for the proxy, which cannot know when it is replayed.
-  if (lane.proxied != nullptr) lane.proxied->begin_call();
+  lane.for_carriers(request.operation.collective, &FarLane::begin_call);
   groups_.check_call_limit(*request.group, lane);
   if (request.tag) {
     call.numbering = Numbering::kTag;

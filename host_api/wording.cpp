@@ -87,7 +87,7 @@ std::string describe_mismatch(const Mismatch& mismatch, int own, int peer, std::
     return differ("kind", name_of(a.collective), name_of(b.collective));
   if (a.type != b.type) return differ("type", name_of(a.type), name_of(b.type));
   if (a.op != b.op) return differ("reduction", name_of(a.op), name_of(b.op));
-  if (a.root != b.root) return differ("root", int{a.root}, int{b.root});
+  if (a.root != b.root) return differ("root", u64{a.root}, u64{b.root});
   if (a.collective != Collective::kAllToAllUneven) return differ("count", a.count, b.count);
   return differ(fmt::format("count of the split from rank {} to rank {}", peer, own),
                 a.count / size_of(a.type), b.count / size_of(b.type));

@@ -15,7 +15,8 @@ UNJAM_PORTABLE bool run_express(Team& team, InterpreterSpace& space, const CallS
   const Assignment work = assignment_of(call, ticket);
   Strand& strand = lane.strands[work.end.strand];
 
-  const bool behind = static_cast<bool>(poll_earlier_calls(team, lane, work, call.lead));
+  const bool behind = static_cast<bool>(
+      poll_earlier_calls(team, lane, call.shape.strands, call.place.ticket, call.lead));
   const bool claimed = team.leads() && try_claim(lane, call.shape.strands, ticket);
   bool done = false;
   if (!team.any(behind || (team.leads() && !claimed))) {

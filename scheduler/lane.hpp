@@ -13,7 +13,7 @@ namespace unjam::core {
 
 // The lane's words in host memory.
 struct LaneBoard {
-  u64 offer;       // Host writes: see Header::offer.
+  StagingOffer offer;
   u64 failed;      // Host writes: its group has ended.
   u64 mismatched;  // Daemon writes, after `mismatch`.
   Mismatch mismatch;
@@ -30,6 +30,7 @@ struct Strand {
   u64 served_ns;
   Cursor cursor;
   u32 trust;
+  u32 detours;  // Its turns that went over a side lane; on a side lane, all of them.
 };
 
 UNJAM_PORTABLE constexpr u64 turn_of_claim(u64 claim) { return claim >> 1; }
@@ -52,6 +53,8 @@ struct alignas(128) Lane {
   LaneShape shape;
   u32 key;  // The same on every member.
   LaneBoard* board;
+  u64 tag_children;  // Members, like the next; see TagMatcher.
+  u32 tag_parent;
   // Set once, by whoever learns of a failure; its tickets then end without running.
   u32 failed;
 
@@ -94,14 +97,12 @@ UNJAM_PORTABLE u64 turns_before(u64 end, u32 strand, u32 strands) {
 // Whether a call that may use the same buffers is unfinished; see CallSpec::lead. The team's last
 // threads do the looking.
 template <class Team>
-UNJAM_PORTABLE Watch poll_earlier_calls(Team& team, Lane& lane, const Assignment& work, u32 lead) {
-  if (lead == kNoLimit || lead >= work.place.ticket) return {};
-  const u32 strands = work.end.shape.strands;
+UNJAM_PORTABLE Watch poll_earlier_calls(Team& team, Lane& lane, u32 strands, u64 ticket, u32 lead) {
+  if (lead == kNoLimit || lead >= ticket) return {};
   for (u32 s = Team::kSize - 1 - team.rank(); s < strands; s = next_of_few<Team>(s)) {
     u64& word = lane.strands[s].claim;
     const u64 claim = device_atomic(word).load(kAcquire);  // Pairs with release_strand.
-    if (turn_of_claim(claim) < turns_before(work.place.ticket - lead, s, strands))
-      return {&word, claim};
+    if (turn_of_claim(claim) < turns_before(ticket - lead, s, strands)) return {&word, claim};
   }
   return {};
 }

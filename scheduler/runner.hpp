@@ -26,7 +26,11 @@ struct RunnerSpace {
   JobRef job;
   Lane* lane;
   Strand* strand;
+  Lane* side_lane;  // Or null.
+  Cursor* cursor;
+  u64 turn;
   u64 waiting_since_ns;
+  u32 strands;
   u32 lead;
   u32 trust;
   bool at_front;
@@ -47,7 +51,8 @@ class Runner {
   // Whether the ticket has moved since it was taken up, and so has a context to save.
   UNJAM_PORTABLE bool has_moved() const { return moved_; }
 
-  // Says which ticket the next take_up() is for. For the leader, once no thread reads the last one.
+  // Says which ticket the next take_up() is for. For the leader, once the team has claimed it and
+  // no thread reads the last one.
   UNJAM_PORTABLE void describe(const CallSpec& call, const JobRef& job, u64 ticket, bool at_front) {
     Lane& lane = *call.lane;
     Assignment& work = space_.interpreter.work;
@@ -55,9 +60,14 @@ class Runner {
     if (call.operation.large) work.offer = &lane.board->offer;
     space_.lane = &lane;
     space_.strand = &lane.strands[work.end.strand];
+    space_.side_lane = nullptr;
+    space_.cursor = &space_.strand->cursor;
+    space_.turn = work.turn;
+    space_.strands = call.shape.strands;
     space_.job = job;
     space_.lead = call.lead;
     space_.at_front = at_front;
+    if (call.operation.algorithm == Algorithm::kListed) follow_listing(work);
   }
 
   // The team has claimed the strand, and has synced since describe().
@@ -67,7 +77,7 @@ class Runner {
     watch_ = {};
     const u32 trust = space_.strand->trust;
     const bool failed = team_.leads() && space_.lane->has_failed();
-    const Cursor cursor{space_.strand->cursor.step, space_.strand->cursor.wide};
+    const Cursor cursor{space_.cursor->step, space_.cursor->wide};
     const bool behind = cursor.step == 0 && is_behind();
     interpreter_.open(cursor);
     if (team_.leads()) space_.trust = trust;
@@ -104,7 +114,7 @@ class Runner {
   // Frees the strand: for its next ticket, or for whoever resumes this one.
   UNJAM_PORTABLE void let_go(StintEnd end) {
     const bool ends = end != StintEnd::kMoving && end != StintEnd::kStalled;
-    if (moved_ || ends) interpreter_.save(space_.strand->cursor);
+    if (moved_ || ends) interpreter_.save(*space_.cursor);
     // Any one of the missing words will do: the ticket cannot go on before all have changed.
     const u64 voice = end == StintEnd::kStalled ? team_.max(watch_ ? team_.rank() + 1 : 0) : 0;
     if (team_.rank() + 1 == most<u64>(voice, 1)) {
@@ -113,14 +123,37 @@ class Runner {
       device_atomic(space_.strand->watch_seen).store(watch_.seen, kRelaxed);
       device_atomic(space_.strand->served_ns).store(team_.now_ns(), kRelaxed);
       space_.strand->trust = ends ? 0 : space_.trust;
+      if (ends && space_.side_lane != nullptr) {
+        ++space_.strand->detours;
+        ++space_.side_lane->strands[0].detours;
+      }
     }
     team_.sync();
-    if (team_.leads())
-      release_strand(*space_.strand, space_.interpreter.work.turn + (ends ? 1 : 0));
+    if (team_.leads()) release_strand(*space_.strand, space_.turn + (ends ? 1 : 0));
     holds_ = false;
   }
 
  private:
+  // The link numbers only the turns that it sees. The claim on the strand covers its side lanes.
+  UNJAM_PORTABLE void follow_listing(Assignment& work) {
+    ListedTicket* const listing = work.operation.listing;
+    const ListedTicket listed = fetch_alone(
+        listing[entry_of(work.index, work.operation.tickets, work.end.strand, space_.strands)]);
+    auto* const tables = reinterpret_cast<std::byte*>(listing);
+    space_.interpreter.listed = listed;
+    space_.interpreter.listed_moves = reinterpret_cast<Move*>(tables + listed.moves_at);
+    work.operation.splits =
+        listed.splits_at != 0 ? reinterpret_cast<PeerSplit*>(tables + listed.splits_at) : nullptr;
+    work.turn -= space_.strand->detours;
+    if (listed.side_lane == nullptr) return;
+    Lane& side = *(space_.side_lane = static_cast<Lane*>(listed.side_lane));
+    work.end = {side.shape, 0, side.peers()[0].inbox, side.peers(),
+                side.counts(side.shape.members, 0)};
+    work.turn = side.strands[0].detours;
+    work.offer = &side.board->offer;
+    space_.cursor = &side.strands[0].cursor;
+  }
+
   // For the leader, after each poll in vain. Pauses if the ticket may go on waiting.
   UNJAM_PORTABLE bool loses_patience(bool was_waiting) {
     const u64 now_ns = team_.now_ns();
@@ -143,16 +176,18 @@ class Runner {
   }
 
   UNJAM_PORTABLE bool is_behind() {
-    watch_ = poll_earlier_calls(team_, *space_.lane, space_.interpreter.work, space_.lead);
+    watch_ = poll_earlier_calls(team_, *space_.lane, space_.strands,
+                                space_.interpreter.work.place.ticket, space_.lead);
     return static_cast<bool>(watch_);
   }
 
   UNJAM_PORTABLE StintEnd report_mismatch() {
     const bool first = team_.leads() && space_.lane->fail();
     if (first) {
-      space_.lane->board->mismatch = interpreter_.explain_mismatch();
+      LaneBoard& board = *(space_.side_lane != nullptr ? space_.side_lane : space_.lane)->board;
+      board.mismatch = interpreter_.explain_mismatch();
       // Publishes the record. Pairs with the acquire in Groups::find_mismatch.
-      system_atomic(space_.lane->board->mismatched).store(1, kRelease);
+      system_atomic(board.mismatched).store(1, kRelease);
     }
     return team_.any(first) ? StintEnd::kMismatch : StintEnd::kFailed;
   }

@@ -2,10 +2,11 @@
 
 // Gives tagged calls their places, in the order in which all members come to have them.
 //
-// A member tells the lane's first member when it has a call, and the first member asks the others
-// when it has one. Whoever gets such a letter about a call that it lacks drops it: it will speak up
-// itself when the call comes. So nobody stores anything for a peer, and any number of calls can
-// wait in any order. Once all have the call, the first member grants it the next place.
+// The members form a tree: a star round the first, unless the lane is sparse. One that has a call
+// asks its children, and tells its parent once they all have it. Whoever gets such a letter about a
+// call that it lacks drops it: it will speak up itself when the call comes. So nobody stores
+// anything for a peer, and any number of calls can wait in any order. Once all have the call, the
+// root grants it the next place, and the grant passes down the tree.
 
 #include "scheduler/backlog.hpp"
 #include "transport/mailbox.hpp"
@@ -49,7 +50,11 @@ class TagMatcher {
   }
 
   // Reads and writes as many letters as it can without waiting. Returns whether there were any.
-  UNJAM_PORTABLE bool exchange() { return lane_.shape.self == 0 ? lead() : follow(); }
+  UNJAM_PORTABLE bool exchange() {
+    bool busy = hear_children();
+    busy |= !is_root() && hear_parent();
+    return empty_outbox() || busy;
+  }
 
   // Hands every unmatched call of a failed lane to `drop`.
   template <class Drop>
@@ -71,16 +76,33 @@ class TagMatcher {
   }
 
  private:
-  // Notes from the first member. A member's note is the number of grants that it has seen.
+  // Notes from a parent. A child's note is the number of grants that it has seen.
   static constexpr u32 kAsk = 0;
   static constexpr u32 kGrant = 1;
 
-  UNJAM_PORTABLE bool lead() {
-    const u32 members = lane_.shape.members;
+  UNJAM_PORTABLE bool is_root() const { return lane_.tag_parent == lane_.shape.self; }
+  UNJAM_PORTABLE bool all_below_have(const Task& task) const {
+    return task.ready == lane_.tag_children;
+  }
+
+  UNJAM_PORTABLE bool children_have_room() const {
+    for (u64 rest = lane_.tag_children; rest != 0; rest = without_first(rest)) {
+      if (!mail_.has_room(first_of(rest))) return false;
+    }
+    return true;
+  }
+
+  UNJAM_PORTABLE void tell(u64 children, Letter letter) {
+    for (; children != 0; children = without_first(children))
+      mail_.send(first_of(children), letter);
+  }
+
+  UNJAM_PORTABLE bool hear_children() {
     bool busy = false;
     Letter letter{};
-    for (u32 peer = 1; peer < members; ++peer) {
-      for (u32 n = 0; n < kMailboxLetters && mail_.try_take(peer, letter); ++n) {
+    for (u64 rest = lane_.tag_children; rest != 0; rest = without_first(rest)) {
+      const u32 child = first_of(rest);
+      for (u32 n = 0; n < kMailboxLetters && mail_.try_take(child, letter); ++n) {
         busy = true;
         Task* task = oldest(letter.tag);
         // An earlier letter may be about the tag's previous call. Our question will fetch another.
@@ -88,50 +110,52 @@ class TagMatcher {
             static_cast<std::int32_t>(letter.note - task->revealed_at) < 0) {
           continue;
         }
-        task->ready |= only(peer);
-        if (task->ready == all_of(members)) enqueue(*task);
+        task->ready |= only(child);
+        if (all_below_have(*task)) enqueue(*task);
       }
-    }
-    while (lane_.outbox != nullptr) {
-      for (u32 peer = 1; peer < members; ++peer) {
-        if (!mail_.has_room(peer)) return busy;
-      }
-      busy = true;
-      Task& task = *lane_.outbox;
-      dequeue(task);
-      const bool granted = task.ready == all_of(members);
-      for (u32 peer = 1; peer < members; ++peer) {
-        if (granted || !contains(task.ready, peer)) {
-          mail_.send(peer, {task.call.tag, granted ? kGrant : kAsk});
-        }
-      }
-      if (granted) grant(task);
     }
     return busy;
   }
 
-  UNJAM_PORTABLE bool follow() {
-    bool busy = false;
-    Letter letter{};
-    for (u32 n = 0; n < kMailboxLetters && mail_.try_take(0, letter); ++n) {
-      busy = true;
+  // A grant must be passed on at once, to keep its order. Children that it concerns make room.
+  UNJAM_PORTABLE bool hear_parent() {
+    u32 taken = 0;
+    for (Letter letter{}; taken < kMailboxLetters && children_have_room() &&
+                          mail_.try_take(lane_.tag_parent, letter);
+         ++taken) {
       Task* task = oldest(letter.tag);
       if (task == nullptr || !task->revealed) continue;
       if (letter.note == kGrant) {
         grant(*task);
-      } else {
+      } else if (all_below_have(*task)) {
         enqueue(*task);
       }
     }
-    while (lane_.outbox != nullptr && mail_.has_room(0)) {
+    return taken != 0;
+  }
+
+  UNJAM_PORTABLE bool empty_outbox() {
+    bool busy = false;
+    while (lane_.outbox != nullptr) {
+      Task& task = *lane_.outbox;
+      const bool goes_up = all_below_have(task) && !is_root();
+      if (goes_up ? !mail_.has_room(lane_.tag_parent) : !children_have_room()) break;
       busy = true;
-      mail_.send(0, {lane_.outbox->call.tag, lane_.grants});
-      dequeue(*lane_.outbox);
+      dequeue(task);
+      if (goes_up) {
+        mail_.send(lane_.tag_parent, {task.call.tag, lane_.grants});
+      } else if (all_below_have(task)) {
+        grant(task);
+      } else {
+        tell(lane_.tag_children & ~task.ready, {task.call.tag, kAsk});
+      }
     }
     return busy;
   }
 
+  // Needs children_have_room().
   UNJAM_PORTABLE void grant(Task& task) {
+    tell(lane_.tag_children, {task.call.tag, kGrant});
     TagBucket& bucket = bucket_of(task.call.tag);
     Task* before = nullptr;
     for (Task* other = bucket.first; other != &task; other = other->next) before = other;
@@ -149,7 +173,7 @@ class TagMatcher {
     if (task == nullptr || task->revealed || !task->unblocked) return;
     task->revealed = true;
     task->revealed_at = lane_.grants;
-    task->ready = only(0);
+    task->ready = 0;
     enqueue(*task);
   }
 

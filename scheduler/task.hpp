@@ -24,7 +24,7 @@ struct JobRef {
 enum class Numbering : u8 {
   kHost,
   kArrival,  // The desk, since a graph may replay at any time; streams are chained to keep order.
-  kTag,      // The lane's first member, once all have the call.
+  kTag,      // The root of the lane's tree, once all have the call.
 };
 
 constexpr u32 kNoLimit = ~0U;
@@ -57,7 +57,7 @@ struct Task {
   Task* next;  // In its tag's bucket, and later in its lane's backlog.
   Task* outbox_next;
   Task* outbox_previous;
-  u64 ready;        // At the first member: who has the call.
+  u64 ready;        // The children below which all have the call.
   u32 revealed_at;  // The lane's grants when it became its tag's oldest call.
   bool unblocked;   // Its predecessor with the same tag has arrived.
   bool revealed;

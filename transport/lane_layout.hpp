@@ -109,6 +109,21 @@ constexpr LaneShape collective_lane(u32 members, u32 self, bool tagged) {
           static_cast<u32>(6 * kMiB / slots / (4 * kKiB) * (4 * kKiB))};
 }
 
+// The same for a group that is too large to connect every pair. It holds a rank's neighbours, and
+// is as long on all ranks.
+constexpr u32 kSparseStrands = 8;
+constexpr LaneShape sparse_lane(u32 members, u32 self, bool tagged) {
+  return collective_lane(most(members, 9U), self, tagged);
+}
+static_assert(sparse_lane(1, 0, false).strands == kSparseStrands);
+
+// For the edges that such a lane lacks; see collectives/hosts/side_lanes.hpp. Its messages are all
+// wide, and a group's side lanes have 16 MiB of slots each way at most.
+constexpr LaneShape side_lane(u32 members, u32 group_size) {
+  const u64 slot = 16 * kMiB / kSlots / cuda::std::bit_ceil(group_size);
+  return {static_cast<u8>(members), 0, 1, false, 16, static_cast<u32>(least(slot, 128 * kKiB))};
+}
+
 // A lane from a sender, member 0, to a receiver, member 1. The untagged one's narrow slots are the
 // send buffer. Tagged sends wait for their receiver anyway, so theirs are smaller.
 constexpr LaneShape pair_lane(bool receives, bool tagged) {
@@ -116,7 +131,8 @@ constexpr LaneShape pair_lane(bool receives, bool tagged) {
 }
 
 // Where a member's memory lies, in the address space of the rank that holds this record. For a
-// member on another host, this rank's outbox and outgoing staging stand in; see LaneMirror.
+// member on another host, this rank's outbox and far staging stand in; see LaneMirror. A vacant
+// place in a lane is a far member whose outbox is the inbox itself, so it always agrees.
 struct Peer {
   std::byte* inbox;
   std::byte* heap;  // What its offer of wide staging is relative to.
@@ -126,6 +142,12 @@ struct Peer {
 
   // The sender under which the edge from `self` to this member, `index`, lies in that memory.
   UNJAM_PORTABLE u32 from(u32 self, u32 index) const { return is_far ? index : self; }
+};
+
+// What a member has for going wide, in host memory. The host writes it once.
+struct StagingOffer {
+  u64 near;  // See Header::offer. It publishes the next.
+  u64 far;   // The address of the slots from far members, which those to them follow.
 };
 
 }  // namespace unjam::core

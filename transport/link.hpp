@@ -279,9 +279,10 @@ class Link {
     const u64 seen = system_atomic(word).load(kAcquire);  // Pairs with the release in commit.
     if (sends && counts.wide_sent - low_half(seen) >= kSlots) return {&word, seen};
     if (takes && counts.wide_taken == high_half(seen)) return {&word, seen};
-    space_.source[peer] =
-        shape_.wide_slot(space_.counts[self].staging, end_.strand, peer, self, counts.wide_taken);
     const u32 from = space_.sender[peer];
+    std::byte* const incoming =
+        from == self ? space_.counts[self].staging : counts.staging - shape_.staging_bytes();
+    space_.source[peer] = shape_.wide_slot(incoming, end_.strand, peer, self, counts.wide_taken);
     space_.target[peer] = shape_.wide_slot(counts.staging, end_.strand, from, other_end(peer, from),
                                            counts.wide_sent);
     return {};

@@ -16,7 +16,8 @@ struct Ring {
     return plan.is(Collective::kAllReduce) ? 2 * plan.members - 1 : plan.members;
   }
 
-  UNJAM_PORTABLE static Move move(const Plan& plan, u32 hop) {
+  template <class AnyPlan>
+  UNJAM_PORTABLE static Move move(const AnyPlan& plan, u32 hop) {
     switch (plan.collective) {
       case Collective::kAllReduce: return all_reduce(plan, hop);
       case Collective::kReduceScatter: return reduce_scatter(plan, hop);
@@ -26,52 +27,66 @@ struct Ring {
     }
   }
 
+  // The rank whose piece or block a move handles.
+  UNJAM_PORTABLE static u32 owner(const Plan& plan, u32 hop) {
+    if (plan.is(Collective::kAllGather)) return behind(plan, hop);
+    const u32 turn = plan.members - 1;
+    return behind(plan, hop < turn ? hop + 1 : hop - turn);
+  }
+
  private:
   UNJAM_PORTABLE static u32 behind(const Plan& plan, u32 places) {
     return plan.around(plan.members - places);
   }
 
   // The `hop`th rank on a piece's way to its owner adds its input; the owner finishes it.
-  UNJAM_PORTABLE static Move gathering(const Plan& plan, u32 hop, Region input) {
-    const u64 before = only(behind(plan, 1));
+  template <class AnyPlan>
+  UNJAM_PORTABLE static Move gathering(const AnyPlan& plan, u32 hop, Region input) {
+    const u64 before = plan.peer(behind(plan, 1));
     const bool last = hop == plan.members - 1;
     Move move = in_phase(hop, input.bytes).read(input.at);
     if (hop > 0) move.receive(before).reduce(last, hop > 1 ? before : 0);
-    return last ? move : move.send(only(plan.around(1)));
+    return last ? move : move.send(plan.peer(plan.around(1)));
   }
 
   // The `hop`th rank on a piece's way from its owner keeps it and passes it on.
-  UNJAM_PORTABLE static Move spreading(const Plan& plan, u32 hop, Move move, u64 output_at) {
-    if (hop > 0) move.receive(only(behind(plan, 1)));
-    if (hop < plan.members - 1) move.send(only(plan.around(1)));
+  template <class AnyPlan>
+  UNJAM_PORTABLE static Move spreading(const AnyPlan& plan, u32 hop, Move move, u64 output_at) {
+    if (hop > 0) move.receive(plan.peer(behind(plan, 1)));
+    if (hop < plan.members - 1) move.send(plan.peer(plan.around(1)));
     return move.write(output_at);
   }
 
-  UNJAM_PORTABLE static Move all_reduce(const Plan& plan, u32 hop) {
+  template <class AnyPlan>
+  UNJAM_PORTABLE static Move all_reduce(const AnyPlan& plan, u32 hop) {
     const u32 turn = plan.members - 1;
-    const u32 owner = behind(plan, hop < turn ? hop + 1 : hop - turn);
-    const Region piece = part_of(plan.bytes, plan.members, owner);
+    const Region piece = part_of(plan.bytes, plan.members, owner(plan, hop));
     if (hop < turn) return gathering(plan, hop, piece);
     const Move move = hop == turn ? gathering(plan, hop, piece) : in_phase(hop, piece.bytes);
     return spreading(plan, hop - turn, move, piece.at);
   }
 
-  UNJAM_PORTABLE static Move reduce_scatter(const Plan& plan, u32 hop) {
-    Move move = gathering(plan, hop, {behind(plan, hop + 1) * plan.bytes, plan.bytes});
+  template <class AnyPlan>
+  UNJAM_PORTABLE static Move reduce_scatter(const AnyPlan& plan, u32 hop) {
+    Move move = gathering(plan, hop, {plan.block_of(owner(plan, hop)) * plan.bytes, plan.bytes});
     return hop == plan.members - 1 ? move.write(0) : move;
   }
 
-  UNJAM_PORTABLE static Move all_gather(const Plan& plan, u32 hop) {
+  template <class AnyPlan>
+  UNJAM_PORTABLE static Move all_gather(const AnyPlan& plan, u32 hop) {
     Move move = in_phase(hop, plan.bytes);
-    return spreading(plan, hop, hop == 0 ? move.read(0) : move, behind(plan, hop) * plan.bytes);
+    return spreading(plan, hop, hop == 0 ? move.read(0) : move,
+                     plan.block_of(owner(plan, hop)) * plan.bytes);
   }
 
-  UNJAM_PORTABLE static Move reduce(const Plan& plan) {
+  template <class AnyPlan>
+  UNJAM_PORTABLE static Move reduce(const AnyPlan& plan) {
     Move move = gathering(plan, behind(plan, plan.root + 1), {0, plan.bytes});
     return plan.at_root() ? move.write(0) : move;
   }
 
-  UNJAM_PORTABLE static Move broadcast(const Plan& plan) {
+  template <class AnyPlan>
+  UNJAM_PORTABLE static Move broadcast(const AnyPlan& plan) {
     const u32 hop = behind(plan, plan.root);
     Move move = in_phase(hop, plan.bytes);
     return spreading(plan, hop, hop == 0 ? move.read(0) : move, 0);

@@ -13,7 +13,8 @@ struct Tree {
   UNJAM_PORTABLE static u32 stride(const Plan& /*plan*/) { return 1; }
   UNJAM_PORTABLE static u32 move_count(const Plan& /*plan*/) { return 2; }
 
-  UNJAM_PORTABLE static Move move(const Plan& plan, u32 index) {
+  template <class AnyPlan>
+  UNJAM_PORTABLE static Move move(const AnyPlan& plan, u32 index) {
     const Node node = node_of(plan);
     const Region half = part_of(plan.bytes, 2, plan.ticket % 2);
     return index == 0 ? up(plan, node, half) : down(plan, node, half);
@@ -33,7 +34,8 @@ struct Tree {
   }
 
   // Places count from 1, as in a heap. Place 0 is the root of a rooted collective.
-  UNJAM_PORTABLE static Node node_of(const Plan& plan) {
+  template <class AnyPlan>
+  UNJAM_PORTABLE static Node node_of(const AnyPlan& plan) {
     const u32 above = is_rooted(plan.collective) ? 1 : 0;
     const u32 places = plan.members - above;
     const bool mirrored = plan.ticket % 2 != 0;
@@ -48,11 +50,11 @@ struct Tree {
     Node node;
     node.height = depth_of(places) + above;
     if (place > 0) node.depth = depth_of(place) + above;
-    if (node.depth > 0) node.parent = only(rank_at(place / 2));
+    if (node.depth > 0) node.parent = plan.peer(rank_at(place / 2));
     UNJAM_NO_UNROLL
     for (u32 child = most(2 * place, 1U); child <= least(2 * place + 1, places); ++child) {
-      node.children |= only(rank_at(child));
-      if (2 * child <= places) node.inner_children |= only(rank_at(child));
+      node.children |= plan.peer(rank_at(child));
+      if (2 * child <= places) node.inner_children |= plan.peer(rank_at(child));
     }
     return node;
   }

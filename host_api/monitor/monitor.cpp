@@ -92,18 +92,14 @@ void Monitor::mourn() {
   std::erase_if(gone_, [&](const Gone& gone) {
     const int peer = gone.rank;
     if (Clock::now() < gone.fails_at) return false;
-    // After a goodbye the call counts tell which groups are stranded, except where graphs replay.
     const bool died = !said_goodbye_.contains(peer);
     if (died) groups_.note_stopped(peer);
-    const auto stranded = [&](const GroupState& group) {
-      return (died ? group.rank_set : group.left_with_graphs).contains(peer);
-    };
     const std::string fate = !died               ? "has destroyed its context"
                              : gone.fate.empty() ? "has exited or been killed"
                                                  : gone.fate;
     // Every member sees a death, but a link can fail between just two.
-    groups_.fail_where(stranded, {Code::kPeerLost, fmt::format("rank {} {}", peer, fate)},
-                       gone.fate.empty() ? Tell::kNobody : Tell::kPeers);
+    groups_.note_lost(peer, died, {Code::kPeerLost, fmt::format("rank {} {}", peer, fate)},
+                      gone.fate.empty() ? Tell::kNobody : Tell::kPeers);
     return true;
   });
 }

@@ -53,7 +53,7 @@ void Tracer::serve() {
 void Tracer::learn_labels() {
   for (const auto& [key, group] : groups_.all()) {
     const auto known = names_.find(key);
-    const bool has_lanes = group->boards != nullptr;
+    const bool has_lanes = !group->carved.empty();
     if (!has_lanes || (known != names_.end() && known->second == group->name)) continue;
     names_[key] = group->name;
     const std::string label = describe_group(group->ranks, group->name);

@@ -1,6 +1,6 @@
 # Tests of the library's inner parts, which need no ranks and no GPU.
 add_executable(unjam_unit_tests diagnosis_test.cpp memory_test.cpp network_test.cpp
-                                plans_test.cpp policy_test.cpp topology_test.cpp)
+                                plans_test.cpp policy_test.cpp host_plans_test.cpp topology_test.cpp)
 target_link_libraries(unjam_unit_tests PRIVATE unjam_collectives unjam_diagnosis unjam_topology
                                                GTest::gmock_main)
 target_compile_options(unjam_unit_tests PRIVATE -O0)
@@ -15,7 +15,7 @@ target_compile_definitions(unjam_unit_tests
 add_dependencies(unjam_unit_tests unjam_mock_nvml)
 
 # These proofs take ten times as long as all the rest.
-set(largest Members/Plans.ComputeTheirCollectives/64)
+set(largest Members/Plans.ComputeTheirCollectives/64:Large*)
 add_test(NAME Unit.cpu COMMAND unjam_unit_tests --gtest_filter=-${largest})
 add_test(NAME LargestPlans.cpu COMMAND unjam_unit_tests --gtest_filter=${largest})
 set_tests_properties(Unit.cpu PROPERTIES LABELS cpu TIMEOUT 300)

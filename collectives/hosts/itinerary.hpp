@@ -1,0 +1,72 @@
+#pragma once
+
+// One member's part in a call, as the host works it out from the group's layout.
+
+#include <vector>
+
+#include "collectives/hosts/layout.hpp"
+#include "collectives/plan.hpp"
+
+namespace unjam::core {
+
+// A call's tickets must all fit into its lane's berths.
+constexpr u32 kMaxTickets = 64;
+
+// The members of the group that a rank's lane holds, by their index in the lane.
+class Roster {
+ public:
+  // Everybody, in order. It takes a group of at most kMaxRanks.
+  static Roster dense(u32 members);
+  // Those of the same host, which all list each other alike, and then the neighbours elsewhere.
+  static Roster sparse(const Layout& layout, u32 self);
+  explicit Roster(std::vector<u32> members) : members_(std::move(members)) {}
+
+  std::span<const u32> members() const { return members_; }
+  // These throw unless the lane holds that member.
+  u32 index_of(u32 member) const;
+  u64 mask_of(u32 member) const { return only(index_of(member)); }
+  u64 mask_of(std::span<const u32> members) const;
+
+ private:
+  std::vector<u32> members_;
+};
+
+// Moves that one ticket can run. Their masks go by the roster, or by the side lane's.
+struct Leg {
+  std::vector<Move> moves = {};
+  u32 stride = 1;
+  std::vector<PeerSplit> splits = {};  // By index in the lane, for an uneven all-to-all.
+  int side_lane = -1;
+};
+
+struct Itinerary {
+  struct Ticket {
+    u32 leg;
+    u32 slice;
+    u32 slices;
+  };
+
+  // Cuts each leg into as many tickets as there are for it.
+  void share_out(u32 count);
+
+  std::vector<Leg> legs;
+  std::vector<Ticket> tickets = {};
+};
+
+struct Trip {
+  const Layout& layout;
+  const Roster& roster;
+  u32 self;
+  Collective collective;
+  u32 root;
+  u64 bytes;     // Of `count` elements.
+  bool spreads;  // Worth a ring for each rail.
+};
+
+// The number of legs is the same for all members. It leaves the tickets to the caller.
+Itinerary itinerary_of(const Trip& trip, Algorithm algorithm);
+
+// As collectives/listing.hpp describes it.
+std::vector<u64> list(const Itinerary& itinerary, u32 members, std::span<void* const> side_lanes);
+
+}  // namespace unjam::core

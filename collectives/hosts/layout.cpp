@@ -1,0 +1,73 @@
+#include "collectives/hosts/layout.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+namespace unjam::core {
+namespace {
+
+// As many as a lane has strands to run side by side.
+constexpr u32 kMostRails = 8;
+
+}  // namespace
+
+Layout::Layout(std::span<const Spot> by_member) {
+  std::unordered_map<u32, u32> numbers;
+  for (u32 member = 0; member < by_member.size(); ++member) {
+    const auto [entry, is_new] = numbers.try_emplace(by_member[member].host, hosts());
+    if (is_new) by_host_.emplace_back();
+    host_of_.push_back(entry->second);
+    by_host_[entry->second].push_back(member);
+  }
+  if (hosts() > 1) rails_ = kMostRails;
+  for (std::vector<u32>& host : by_host_) {
+    std::ranges::stable_sort(host, {}, [&](u32 member) { return by_member[member].order; });
+    rails_ = least(rails_, static_cast<u32>(host.size()));
+    fullest_host_ = most(fullest_host_, static_cast<u32>(host.size()));
+  }
+  is_in_order_ = rails_ == 1 && std::ranges::is_sorted(ring(0));
+}
+
+std::vector<u32> Layout::rail(u32 index) const {
+  std::vector<u32> line;
+  line.reserve(hosts());
+  for (const std::vector<u32>& host : by_host_) line.push_back(host[index]);
+  return line;
+}
+
+std::vector<u32> Layout::ring(u32 rail) const {
+  std::vector<u32> line;
+  line.reserve(members());
+  for (const std::vector<u32>& host : by_host_) {
+    std::rotate_copy(host.begin(), host.begin() + rail, host.end(), std::back_inserter(line));
+  }
+  return line;
+}
+
+u32 Layout::parent_of(u32 member) const {
+  const u32 host = host_of(member);
+  return leader_of(member != leader_of(host) || host == 0 ? host : (host - 1) / 2);
+}
+
+std::vector<u32> Layout::children_of(u32 member) const {
+  const u32 host = host_of(member);
+  if (member != leader_of(host)) return {};
+  std::vector<u32> children(by_host_[host].begin() + 1, by_host_[host].end());
+  for (u32 below = 2 * host + 1; below < least(2 * host + 3, hosts()); ++below) {
+    children.push_back(leader_of(below));
+  }
+  return children;
+}
+
+u32 Layout::toward(u32 from, u32 goal) const {
+  const u32 host = host_of(from);
+  if (from == goal) return from;
+  if (from != leader_of(host)) return leader_of(host);
+  if (host_of(goal) == host) return goal;
+  for (u32 below = host_of(goal); below > host; below = (below - 1) / 2) {
+    if ((below - 1) / 2 == host) return leader_of(below);
+  }
+  return parent_of(from);
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,60 @@
+#pragma once
+
+// Which of a group's members share a host, and in what order a ring should pass through them.
+// Every member has the same.
+
+#include <span>
+#include <vector>
+
+#include "base/portable.hpp"
+
+namespace unjam::core {
+
+// Beside its host's members, a rank has at most so many neighbours: two in a ring through all
+// members, two in a ring of hosts, and four in two trees.
+constexpr u32 kFarNeighbours = 8;
+
+class Layout {
+ public:
+  struct Spot {
+    u32 host;   // Any number that is the same just for the members of one host.
+    u32 order;  // On that host, lower ones come first.
+  };
+
+  explicit Layout(std::span<const Spot> by_member);
+
+  u32 members() const { return static_cast<u32>(host_of_.size()); }
+  u32 hosts() const { return static_cast<u32>(by_host_.size()); }
+  // Hosts count from 0, in the order of their first members.
+  u32 host_of(u32 member) const { return host_of_[member]; }
+  std::span<const u32> on_host(u32 host) const { return by_host_[host]; }
+  std::span<const u32> beside(u32 member) const { return by_host_[host_of_[member]]; }
+  u32 fullest_host() const { return fullest_host_; }
+
+  // How many members of each host talk to other hosts side by side, each over its own NIC.
+  u32 rails() const { return rails_; }
+  // That member of each host.
+  std::vector<u32> rail(u32 index) const;
+  // All members, in a ring that enters each host on that rail and leaves it once.
+  std::vector<u32> ring(u32 rail) const;
+  // Whether there is just one ring, and it goes in the order of the members.
+  bool is_in_order() const { return is_in_order_; }
+
+  // One tree spans the group: the hosts' first members form a heap, and the others hang on those.
+  // Its root is its own parent.
+  u32 parent_of(u32 member) const;
+  std::vector<u32> children_of(u32 member) const;
+  // The next member on the way through that tree, which is `from` itself at the goal.
+  u32 toward(u32 from, u32 goal) const;
+
+ private:
+  u32 leader_of(u32 host) const { return by_host_[host].front(); }
+
+  std::vector<u32> host_of_;
+  std::vector<std::vector<u32>> by_host_;
+  u32 fullest_host_ = 0;
+  u32 rails_ = 1;
+  bool is_in_order_ = false;
+};
+
+}  // namespace unjam::core

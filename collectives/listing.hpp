@@ -1,0 +1,28 @@
+#pragma once
+
+// A plan whose moves the host has listed, since they depend on where the members are. It lies in
+// host memory: an entry for each ticket, then the tables that those refer to.
+
+#include "collectives/move.hpp"
+
+namespace unjam::core {
+
+struct ListedTicket {
+  u32 moves_at;   // In bytes from the first entry, like the next.
+  u32 splits_at;  // Or 0.
+  u32 stride;
+  u16 move_count;
+  u16 members;  // Of the group; the lane may have fewer.
+  u32 slice;    // Of each move's region.
+  u32 slices;
+  void* side_lane;  // If not null, the ticket's messages go over this Lane instead of the call's.
+};
+static_assert(sizeof(ListedTicket) == 32);
+
+// The entry for a call's `index`th ticket. In whole turns, an entry keeps to one strand from call
+// to call, which gives a side lane one user at a time.
+UNJAM_PORTABLE constexpr u32 entry_of(u32 index, u32 tickets, u32 strand, u32 strands) {
+  return (tickets & (strands - 1)) == 0 ? (index & ~(strands - 1)) | strand : index;
+}
+
+}  // namespace unjam::core

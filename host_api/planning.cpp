@@ -1,0 +1,67 @@
+#include "host_api/planning.hpp"
+
+#include "collectives/hosts/side_lanes.hpp"
+
+namespace unjam::core {
+namespace {
+
+constexpr std::size_t kCachedPlans = 1024;
+
+std::vector<u64> list_moves(Request& request, const PlanChoice& choice, u64 bytes) {
+  const GroupState& group = *request.group;
+  const Operation& operation = request.operation;
+  const Trip trip{group.layout,   group.roster, static_cast<u32>(group.self), operation.collective,
+                  operation.root, bytes,        spreads_over_rails(bytes)};
+  if (!is_all_to_all(operation.collective)) {
+    Itinerary itinerary = itinerary_of(trip, choice.algorithm);
+    itinerary.share_out(choice.tickets);
+    return list(itinerary, group.size(), {});
+  }
+  std::vector<void*> sides;
+  for (const HostLane* side : request.lane->sides) sides.push_back(side->device);
+  std::vector<PeerSplit> splits = std::exchange(request.splits, {});
+  for (u64 at = 0; splits.size() < group.size(); at += bytes) {
+    splits.push_back({at, bytes, at, bytes});
+  }
+  return list(all_to_all_itinerary(trip, splits, request.lane->shape.members), group.size(), sides);
+}
+
+void adopt(Operation& operation, const PlanChoice& choice) {
+  operation.algorithm = choice.is_listed ? Algorithm::kListed : choice.algorithm;
+  operation.tickets = choice.tickets;
+  operation.large = choice.large;
+}
+
+}  // namespace
+
+void plan_request(const Settings& settings, Request& request) {
+  GroupState& group = *request.group;
+  Operation& operation = request.operation;
+  const bool is_sparse = group.is_sparse && !is_pairwise(operation.collective);
+  if (is_sparse && is_all_to_all(operation.collective)) group.opener->add_side_lanes(*request.lane);
+
+  const u64 bytes = operation.count * size_of(operation.type);
+  const u64 key = bytes << 16 | u64{operation.root} << 5 |
+                  static_cast<u64>(operation.collective) << 1 | (request.tag ? 1 : 0);
+  const std::lock_guard lock(group.plans_mutex);
+  if (const auto found = group.plans.find(key); found != group.plans.end()) {
+    request.plan = found->second;
+    return adopt(operation, request.plan->choice);
+  }
+  const LaneShape& shape = request.lane->shape;
+  const bool has_layout = !is_pairwise(operation.collective) &&
+                          (group.layout.hosts() > 1 || !group.layout.is_in_order());
+  // Both ends of a pair lane must plan alike.
+  const PlanChoice choice = choose_plan({signature_of(operation, 0).collective, bytes, shape,
+                                         group.rates, settings.algorithm, settings.reproducible,
+                                         has_layout ? &group.layout : nullptr, is_sparse});
+  adopt(operation, choice);
+  auto plan = std::make_shared<CachedPlan>(CachedPlan{choice, lay_out_express(operation, shape)});
+  if (choice.is_listed) plan->listing = list_moves(request, choice, bytes);
+  request.plan = plan;
+  if (choice.is_listed && operation.collective == Collective::kAllToAllUneven) return;
+  if (group.plans.size() == kCachedPlans) group.plans.clear();
+  group.plans[key] = std::move(plan);
+}
+
+}  // namespace unjam::core

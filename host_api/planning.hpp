@@ -1,0 +1,10 @@
+#pragma once
+
+#include "host_api/request.hpp"
+
+namespace unjam::core {
+
+// Gives a checked request its plan, which the group keeps for the next call of that size.
+void plan_request(const Settings& settings, Request& request);
+
+}  // namespace unjam::core

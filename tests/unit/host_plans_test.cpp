@@ -1,0 +1,128 @@
+// The plans that follow a group's layout.
+
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <set>
+
+#include "collectives/hosts/side_lanes.hpp"
+#include "tests/unit/hosts.hpp"
+
+namespace unjam::core {
+namespace {
+
+PlanRequest request_across(const Layout& layout, bool is_sparse, Collective collective, u64 bytes) {
+  const LaneShape shape = is_sparse ? sparse_lane(layout.fullest_host() + kFarNeighbours, 0, false)
+                                    : collective_lane(layout.members(), 0, false);
+  return {collective, bytes, shape, kNetworkRates, std::nullopt, false, &layout, is_sparse};
+}
+
+// `slices` tickets share each leg.
+std::string flaw_across(const Layout& layout, bool is_sparse, PlanCase plan_case, u32 slices) {
+  std::vector<std::vector<Part>> parts(layout.members());
+  for (u32 self = 0; self < layout.members(); ++self) {
+    const Roster roster = roster_in(layout, is_sparse, self);
+    const Trip trip{layout,         roster,          self, plan_case.collective,
+                    plan_case.root, plan_case.bytes, true};
+    Itinerary itinerary;
+    if (is_all_to_all(plan_case.collective)) {
+      std::vector<PeerSplit> splits;
+      for (u64 at = 0; splits.size() < layout.members(); at += trip.bytes) {
+        splits.push_back({at, trip.bytes, at, trip.bytes});
+      }
+      itinerary = all_to_all_itinerary(trip, splits, layout.fullest_host() + kFarNeighbours);
+    } else {
+      itinerary = itinerary_of(trip, plan_case.algorithm);
+      itinerary.share_out(slices * static_cast<u32>(itinerary.legs.size()));
+    }
+    if (itinerary.legs.size() > kMaxTickets) return "too many legs";
+    plan_case.tickets = static_cast<u32>(itinerary.tickets.size());
+    for (u32 i = 0; i < plan_case.tickets; ++i) parts[self].push_back(part_in(itinerary, i, trip));
+  }
+  return find_flaw_in_parts(plan_case, [&](u32 member, u32 i) { return parts[member].at(i); })
+      .value_or("");
+}
+
+// Returns how many plans there were.
+int prove_all(const Layout& layout, bool is_sparse, u64 symbols, u32 slices, bool in_place) {
+  using enum Collective;
+  const u32 members = layout.members();
+  int plans = 0;
+  for (const Collective collective : {kAllReduce, kReduce, kBroadcast, kAllGather, kReduceScatter,
+                                      kGather, kScatter, kAllToAll}) {
+    const Extent extent = extent_of(collective, members, true);
+    const u64 bytes =
+        kSymbolBytes * (most(extent.input, extent.output) == 1 ? symbols * members + 1 : symbols);
+    for (const Algorithm algorithm : {Algorithm::kRing, Algorithm::kHostRing, Algorithm::kHostTree,
+                                      Algorithm::kSpanning, Algorithm::kOneShot}) {
+      const bool exists =
+          algorithm == Algorithm::kOneShot
+              ? is_sparse && collective == kAllToAll
+              : has_plan(request_across(layout, is_sparse, collective, bytes), algorithm);
+      if (!exists || (collective == kAllToAll && algorithm != Algorithm::kOneShot)) continue;
+      ++plans;
+      for (const u32 root :
+           is_rooted(collective) ? std::set{0U, members / 2, members - 1} : std::set{0U}) {
+        EXPECT_EQ(
+            flaw_across(layout, is_sparse,
+                        {collective, algorithm, members, root, 0, bytes, 16, in_place}, slices),
+            "")
+            << fmt::format("collective {}, algorithm {}, root {}, {} bytes",
+                           static_cast<int>(collective), static_cast<int>(algorithm), root, bytes);
+      }
+    }
+  }
+  return plans;
+}
+
+TEST(HostPlans, ComputeTheirCollectivesOnUnequalAndInterleavedHosts) {
+  for (const char* hosts : {"ab", "aab", "abc", "aabb", "abab", "abbcccd", "aabbcc", "abcabcabc",
+                            "abcdefghijk", "aaabbccccddee"}) {
+    SCOPED_TRACE(hosts);
+    for (const bool is_sparse : {false, true}) {
+      EXPECT_GE(prove_all(spelled(hosts), is_sparse, 1, 2, false), is_sparse ? 12 : 5);
+      prove_all(spelled(hosts), is_sparse, 13, 1, true);
+    }
+  }
+}
+
+TEST(LargeHostPlans, ComputeTheirCollectivesWithMoreMovesThanATicketHolds) {
+  EXPECT_EQ(prove_all(evenly(67, 2), true, 2, 1, true), 12);
+}
+
+TEST(HostPlans, ARingFollowsTheOrderOfEachHost) {
+  const std::vector<Layout::Spot> spots = {{7, 2}, {7, 0}, {7, 1}, {3, 1}, {3, 0}};
+  EXPECT_EQ(Layout(spots).ring(0), (std::vector<u32>{1, 2, 0, 4, 3}));
+  EXPECT_EQ(Layout(spots).ring(1), (std::vector<u32>{2, 0, 1, 3, 4}));
+  EXPECT_GE(prove_all(Layout(spots), false, 5, 1, false), 5);
+}
+
+TEST(HostPlans, NeighboursAreFewAndMutualAtAnySize) {
+  for (const Layout& layout : {evenly(1024, 1), evenly(128, 8), spelled("abbcccddddeefffgg")}) {
+    std::vector<Roster> rosters;
+    for (u32 self = 0; self < layout.members(); ++self)
+      rosters.push_back(Roster::sparse(layout, self));
+    for (u32 self = 0; self < layout.members(); ++self) {
+      ASSERT_LE(rosters[self].members().size(), layout.beside(self).size() + kFarNeighbours);
+      for (const u32 other : rosters[self].members()) {
+        ASSERT_EQ(std::ranges::count(rosters[other].members(), self), 1);
+      }
+      ASSERT_NO_THROW(rosters[self].index_of(layout.parent_of(self)));
+    }
+  }
+}
+
+TEST(HostPlans, AllReducesGoByHostsWhereThoseHaveSeveralMembers) {
+  const Layout layout = evenly(32, 8);
+  const auto choice = [&](u64 bytes) {
+    return choose_plan(request_across(layout, true, Collective::kAllReduce, bytes)).algorithm;
+  };
+  EXPECT_EQ(choice(kKiB), Algorithm::kHostTree);
+  EXPECT_EQ(choose_plan(request_across(evenly(4, 8), true, Collective::kAllReduce, 1024 * kMiB))
+                .algorithm,
+            Algorithm::kHostRing);
+}
+
+}  // namespace
+}  // namespace unjam::core

@@ -1,0 +1,30 @@
+#pragma once
+
+// Groups on several hosts, and their members' parts in a plan.
+
+#include <string_view>
+#include <vector>
+
+#include "collectives/checker.hpp"
+#include "collectives/cost_model.hpp"
+
+namespace unjam::core {
+
+// A letter for each member's host.
+inline Layout spelled(std::string_view hosts) {
+  std::vector<Layout::Spot> spots;
+  for (const char host : hosts) spots.push_back({static_cast<u32>(host), 0});
+  return Layout(spots);
+}
+
+inline Layout evenly(u32 hosts, u32 each) {
+  std::vector<Layout::Spot> spots;
+  for (u32 member = 0; member < hosts * each; ++member) spots.push_back({member / each, 0});
+  return Layout(spots);
+}
+
+inline Roster roster_in(const Layout& layout, bool is_sparse, u32 self) {
+  return is_sparse ? Roster::sparse(layout, self) : Roster::dense(layout.members());
+}
+
+}  // namespace unjam::core
