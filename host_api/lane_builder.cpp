@@ -77,9 +77,9 @@ void LaneBuilder::carry(bool is_lazy) {
   for (u32 i = 0; i < lanes_.size(); ++i) {
     HostLane& lane = *lanes_[i];
     if (outbox_at_[i + 1] == outbox_at_[i]) continue;
-    lane.proxied =
-        rank_.mesh.carry({lane.wire_key, lane.shape, lane.inbox, outboxes_ + outbox_at_[i],
-                          lane.takes_data(), lane.sends_data(), far_members_of(lane), is_lazy});
+    lane.proxied = rank_.mesh.carry(
+        {lane.wire_key, lane.shape, lane.inbox, outboxes_ + outbox_at_[i], lane.takes_data(),
+         lane.sends_data(), far_members_of(lane), is_lazy, rank_.device->traits().ordinal});
   }
 }
 

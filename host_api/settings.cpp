@@ -10,6 +10,7 @@
 
 #include "base/fail.hpp"
 #include "transport/topology/machine.hpp"
+#include "transport/verbs/fabric.hpp"
 
 namespace unjam::core {
 namespace {
@@ -80,21 +81,54 @@ std::optional<UniqueId> parse_id(Source& source) {
   return id.value();
 }
 
+std::string_view of_nccl(const char* name) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+// As in NCCL, a bad value of its own variable is ignored.
+std::optional<u32> read_up_to(u32 highest, Source& source, const char* name,
+                              const char* name_in_nccl) {
+  if (const auto text = source.text(name)) return parse_whole(name, *text, 0, highest);
+  u32 value = 0;
+  if (!parse_number(of_nccl(name_in_nccl), value) || value > highest) return {};
+  return value;
+}
+
+void read_verbs(Source& source, verbs::Settings& settings) {
+  using verbs::Use;
+  if (of_nccl("NCCL_IB_DISABLE") == "1") settings.use = Use::kNever;
+  source.choose("UNJAM_TRANSPORT", settings.use,
+                {{"auto", Use::kIfPossible}, {"tcp", Use::kNever}, {"verbs", Use::kAlways}});
+  source.choose("UNJAM_GPUDIRECT", settings.gpu_direct,
+                {{"auto", Use::kIfPossible}, {"0", Use::kNever}, {"1", Use::kAlways}});
+  settings.hcas = source.text("UNJAM_IB_HCA").value_or(std::string(of_nccl("NCCL_IB_HCA")));
+  settings.gid_index = read_up_to(255, source, "UNJAM_IB_GID_INDEX", "NCCL_IB_GID_INDEX");
+  settings.traffic_class = read_up_to(255, source, "UNJAM_IB_TC", "NCCL_IB_TC").value_or(0);
+  settings.service_level = read_up_to(15, source, "UNJAM_IB_SL", "NCCL_IB_SL").value_or(0);
+}
+
+void check_verbs(const verbs::Settings& settings) {
+  try {
+    if (settings.use == verbs::Use::kAlways) verbs::check_usable(settings);
+  } catch (const Error& error) {
+    fail(Code::kInvalidSetting, "UNJAM_TRANSPORT is \"verbs\", but {}", error.what());
+  }
+}
+
 void read_network(Source& source, NetworkSettings& network) {
   network.host_id = source.text("UNJAM_HOST_ID").value_or("");
   network.secret = source.text("UNJAM_JOB_SECRET").value_or("");
   network.root = source.text("UNJAM_ROOT").value_or("");
   const std::optional<std::string> interfaces = source.text("UNJAM_SOCKET_IFNAME");
-  const char* const of_nccl = std::getenv("NCCL_SOCKET_IFNAME");
   if (interfaces && find_interfaces(*interfaces).empty()) {
     refuse("UNJAM_SOCKET_IFNAME", *interfaces, "a list that matches an interface with an address");
   }
-  network.interfaces = interfaces.value_or(of_nccl != nullptr ? of_nccl : "");
+  network.interfaces = interfaces.value_or(std::string(of_nccl("NCCL_SOCKET_IFNAME")));
   if (const auto text = source.text("UNJAM_LINK_TIMEOUT_S")) {
     network.link_timeout = parse_seconds("UNJAM_LINK_TIMEOUT_S", *text);
   }
-  bool only_one = true;
-  source.choose("UNJAM_TRANSPORT", only_one, {{"auto", true}, {"tcp", true}});
+  read_verbs(source, network.verbs);
 }
 
 void read_topology(Source& source, TopologySettings& settings) {
@@ -176,6 +210,7 @@ Settings read_settings(const Options& options) {
   read_network(source, network);
   parse_id(source);
   source.refuse_unknown();
+  check_verbs(network.verbs);
 
   if (settings.reproducible && settings.algorithm && relays(*settings.algorithm)) {
     fail(Code::kInvalidSetting,

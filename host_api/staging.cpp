@@ -14,6 +14,20 @@ RankSet near_writers(const Rank& rank, const GroupState& group, const HostLane& 
   return writers;
 }
 
+Arena::Block give_far_staging(Rank& rank, FarLane& lane, u64 bytes) {
+  const auto give = [&](Where where) {
+    Arena::Block block = rank.heaps.allocate(where, bytes);
+    lane.set_staging(block.get(), where);
+    return block;
+  };
+  if (!lane.reaches_device_memory()) return give(Where::kHost);
+  try {
+    return give(Where::kDevice);
+  } catch (const Error&) {
+    return give(Where::kHost);
+  }
+}
+
 }  // namespace
 
 Staging set_staging_aside(Rank& rank, const GroupState& group, const HostLane& lane) {
@@ -22,11 +36,7 @@ Staging set_staging_aside(Rank& rank, const GroupState& group, const HostLane& l
   if (!near_writers(rank, group, lane).empty()) {
     staging.near = rank.heaps.allocate(group.staging_where, bytes);
   }
-  if (lane.proxied) {
-    const Where where = lane.proxied->reaches_device_memory() ? Where::kDevice : Where::kHost;
-    staging.far = rank.heaps.allocate(where, 2 * bytes);
-    lane.proxied->set_staging(staging.far.get(), where);
-  }
+  if (lane.proxied) staging.far = give_far_staging(rank, *lane.proxied, 2 * bytes);
   return staging;
 }
 

@@ -13,6 +13,7 @@ add_library(
   net/connection.cpp
   net/far_peer.cpp
   net/frame_reader.cpp
+  net/grants.cpp
   net/handshake.cpp
   net/lane_mirror.cpp
   net/proxy.cpp
@@ -23,3 +24,4 @@ add_library(
   net/sockets.cpp
   socket_mesh.cpp)
 target_link_libraries(unjam_transport PUBLIC unjam_options ${UNJAM_FMT} CUDA::cudart_static)
+add_subdirectory(verbs)

@@ -30,6 +30,7 @@ CudaDriver load_driver() {
   look_up(driver.set_access, "cuMemSetAccess");
   look_up(driver.export_handle, "cuMemExportToShareableHandle");
   look_up(driver.import_handle, "cuMemImportFromShareableHandle");
+  look_up(driver.export_range, "cuMemGetHandleForAddressRange");
   return driver;
 }
 
@@ -55,6 +56,12 @@ void check_cuda(CUresult result, std::string_view doing) {
   cuda_driver().get_error_string(result, &reason);
   fail(result == CUDA_ERROR_OUT_OF_MEMORY ? Code::kOutOfMemory : Code::kSystem, "cannot {}: {}",
        doing, reason != nullptr ? reason : "unknown CUDA error");
+}
+
+bool has_attribute(int device, CUdevice_attribute attribute) {
+  int value = 0;
+  return cuda_driver().device_get_attribute(&value, attribute, device) == CUDA_SUCCESS &&
+         value != 0;
 }
 
 int count_gpus() noexcept {

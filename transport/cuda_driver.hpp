@@ -24,6 +24,7 @@ struct CudaDriver {
   decltype(&cuMemSetAccess) set_access;
   decltype(&cuMemExportToShareableHandle) export_handle;
   decltype(&cuMemImportFromShareableHandle) import_handle;
+  decltype(&cuMemGetHandleForAddressRange) export_range;
 };
 
 const CudaDriver& cuda_driver();
@@ -31,6 +32,8 @@ const CudaDriver& cuda_driver();
 // These throw "cannot <doing>: <CUDA's reason>".
 void check_cuda(cudaError_t result, std::string_view doing);
 void check_cuda(CUresult result, std::string_view doing);
+
+bool has_attribute(int device, CUdevice_attribute attribute);
 
 // 0 without a driver.
 int count_gpus() noexcept;

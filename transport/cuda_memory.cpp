@@ -75,6 +75,13 @@ class CudaSpace final : public AddressSpace {
     properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device_};
     if (where_ == Where::kHost) properties.location = host_node();
     CUmemGenericAllocationHandle raw = 0;
+    // Only memory with this flag can be registered with an HCA.
+    if (where_ == Where::kDevice &&
+        has_attribute(device_, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)) {
+      CUmemAllocationProp for_rdma = properties;
+      for_rdma.allocFlags.gpuDirectRDMACapable = 1;
+      if (cuda_driver().create(&raw, bytes, &for_rdma, 0) == CUDA_SUCCESS) return own(raw);
+    }
     check_cuda(cuda_driver().create(&raw, bytes, &properties, 0),
                fmt::format("allocate {} bytes of {} memory", bytes,
                            where_ == Where::kHost ? "pinned host" : "GPU"));

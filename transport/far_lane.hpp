@@ -18,7 +18,8 @@ class FarLane {
 
   // Whether its wide staging may lie on the device.
   virtual bool reaches_device_memory() const = 0;
-  // Before it is offered. Outgoing slots follow the incoming ones.
+  // Before it is offered. Outgoing slots follow the incoming ones. Device memory may be refused
+  // after all, by an Error; then host memory can be given instead.
   virtual void set_staging(std::byte* staging, Where where) = 0;
 };
 

@@ -9,6 +9,7 @@
 #include <memory>
 #include <string_view>
 
+#include "base/name_list.hpp"
 #include "host_api/nccl/log.hpp"
 
 namespace unjam::nccl {
@@ -31,25 +32,6 @@ std::optional<int> number_variable(const char* name, int lowest, int highest) {
     return value;
   log(Level::kWarn, fmt::format("ignoring {}={}, which is not a valid value", name, text));
   return std::nullopt;
-}
-
-// A list of prefixes, or after "=" of whole names. A "^" before it all turns the answer round.
-bool selects(std::string_view list, std::string_view name) {
-  const auto take = [&](char sign) {
-    const bool found = list.starts_with(sign);
-    list.remove_prefix(found ? 1 : 0);
-    return found;
-  };
-  const bool excludes = take('^');
-  const bool exact = take('=');
-  bool listed = false;
-  while (!list.empty()) {
-    const std::string_view entry = list.substr(0, list.find(','));
-    list.remove_prefix(std::min(entry.size() + 1, list.size()));
-    const std::string_view wanted = entry.substr(0, entry.find(':'));  // A port may follow.
-    listed |= !wanted.empty() && (exact ? name == wanted : name.starts_with(wanted));
-  }
-  return listed != excludes;
 }
 
 bool is_usable(const ifaddrs& interface) {
@@ -92,7 +74,7 @@ void check_interfaces() {
   }
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
   for (const ifaddrs* interface = first; interface != nullptr; interface = interface->ifa_next) {
-    if (is_usable(*interface) && selects(list, interface->ifa_name)) return;
+    if (is_usable(*interface) && core::selects(list, interface->ifa_name)) return;
   }
   fail(Answer::kInvalidUsage, "NCCL_SOCKET_IFNAME={} matches no interface that has an address",
        list);

@@ -127,7 +127,7 @@ void Proxy::run() {
 void Proxy::take(const Event& event) {
   Link& link = link_to(event.peer);
   if (link.is_lost) return;
-  if (event.kind == Event::kRailFailed) return link.session.note_failed(event.rail);
+  if (event.kind == Event::kRailFailed) return link.session.note_failed(*event.rail);
   if (event.kind == Event::kRefusal) {
     link.is_lost = true;
     return deliver_(event.peer, {core::Topic::kHangUp});
@@ -156,17 +156,18 @@ Moment Proxy::tend(int peer, Link& link) {
     return Moment::max();
   }
   for (int sent = 0; sent < kFramesInARow; ++sent) {
-    const auto frame = session.next_for(&link.rails.at(sent % link.rails.size()), now);
+    core::Carrier& rail = link.rails.at(sent % link.rails.size());
+    const auto frame = session.next_for(rail, now);
     if (!frame) return sent != 0 ? now : session.ack_due();
-    transmit(peer, *frame);
+    transmit(peer, rail, *frame);
   }
   return now;
 }
 
-void Proxy::transmit(int peer, const core::Session::Frame& frame) {
+void Proxy::transmit(int peer, core::Carrier& rail, const core::Session::Frame& frame) {
   const Moment due = world_.now() + world_.random().up_to(wire_.longest_trip);
   if (world_.random().percent(wire_.loss_percent)) {
-    return void(events_.insert({due, {Event::kRailFailed, peer, {}, frame.rail}}));
+    return void(events_.insert({due, {Event::kRailFailed, peer, {}, &rail}}));
   }
   std::string bytes(core::bytes_of(frame.header));
   bytes.append(reinterpret_cast<const char*>(frame.body), frame.header.bytes);

@@ -45,7 +45,7 @@ class Proxy {
 
     core::Session session;
     int holds = 0;
-    std::array<char, 2> rails{};  // Only their addresses count.
+    std::array<core::Carrier, 2> rails{};
     bool is_refused = false;
     bool is_lost = false;
   };
@@ -56,7 +56,7 @@ class Proxy {
     Kind kind;
     int peer;
     std::string bytes = {};
-    const void* rail = nullptr;
+    core::Carrier* rail = nullptr;
   };
 
   Link& link_to(int peer) { return links_.try_emplace(peer, peer, mirrors_).first->second; }
@@ -64,7 +64,7 @@ class Proxy {
   void take(const Event& event);
   void collect();
   Moment tend(int peer, Link& link);
-  void transmit(int peer, const core::Session::Frame& frame);
+  void transmit(int peer, core::Carrier& rail, const core::Session::Frame& frame);
   bool is_settled() const;
   void wake();
 

@@ -32,7 +32,11 @@ void enter_host_of(int rank) {
 
 Variables settings_for_host_of(int rank) {
   if (namespaces_folder() != nullptr || host_of(rank).empty()) return {};
-  return {{"UNJAM_HOST_ID", host_of(rank)}};
+  Variables settings{{"UNJAM_HOST_ID", host_of(rank)}};
+  if (const char* prefix = std::getenv("UNJAM_TEST_HCAS")) {
+    settings["UNJAM_IB_HCA"] = prefix + host_of(rank);
+  }
+  return settings;
 }
 
 }  // namespace unjam::test

@@ -2,7 +2,8 @@
 
 // With UNJAM_TEST_HOSTS, any suite's ranks are spread over hosts. Its value has a character for
 // each rank, and repeats: "0112" puts ranks 1, 2, 5 and 6 on one host. Under tests/network/in_hosts
-// those are network namespaces, and elsewhere they share the loopback.
+// those are network namespaces, and elsewhere they share the loopback. A host's HCAs begin with
+// UNJAM_TEST_HCAS, if that is set, and its character.
 
 #include "tests/support/job.hpp"
 

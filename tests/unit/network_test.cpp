@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "base/name_list.hpp"
 #include "transport/net/frame_reader.hpp"
 #include "transport/net/handshake.hpp"
 #include "transport/net/root.hpp"
@@ -59,6 +60,10 @@ TEST(Interfaces, AreChosenAsNcclDoes) {
   EXPECT_FALSE(selects("^docker,lo", "docker0"));
   EXPECT_TRUE(selects("^=eth1", "eth10"));
   EXPECT_FALSE(selects(",", "eth0"));
+  EXPECT_TRUE(selects("=mlx5_0:1,mlx5_0:2", "mlx5_0", 2));
+  EXPECT_FALSE(selects("mlx5:1", "mlx5_0", 2));
+  EXPECT_TRUE(selects("^mlx5:1", "mlx5_0", 2));
+  EXPECT_TRUE(selects("mlx5_0::3", "mlx5_0", 2));
 }
 
 Address address_of(const char* text) {
@@ -132,7 +137,7 @@ struct LaneEnd {
   }
   u64 reported() { return shape.control(inbox.data(), 0, 1 - shape.self).narrow_progress; }
   void take_from(LaneEnd& other) {
-    while (const auto frame = other.session.next_for(this, Clock::now())) take(*frame);
+    while (const auto frame = other.session.next_for(other.rail, Clock::now())) take(*frame);
   }
 
   LaneShape shape;
@@ -142,29 +147,30 @@ struct LaneEnd {
   LaneMirror mirror;
   Mirrors mirrors{{7, &mirror}};
   Session session;
+  Carrier rail;
 };
 
 TEST(Session, AFrameTakesEffectInOrderAndOnce) {
   LaneEnd sender(0);
   LaneEnd receiver(1);
-  const std::array<int, 2> rails{};
+  std::array<Carrier, 2> rails{};
   sender.send_wide(0, std::byte{1});
-  const auto delayed = sender.session.next_for(&rails[0], Clock::now());
+  const auto delayed = sender.session.next_for(rails[0], Clock::now());
   sender.send_wide(1, std::byte{2});
-  receiver.take(*sender.session.next_for(&rails[1], Clock::now()));
+  receiver.take(*sender.session.next_for(rails[1], Clock::now()));
   EXPECT_EQ(receiver.wide_messages(), 0U);
 
-  sender.session.note_failed(&rails[0]);
-  receiver.take(*sender.session.next_for(&rails[1], Clock::now()));
+  sender.session.note_failed(rails[0]);
+  receiver.take(*sender.session.next_for(rails[1], Clock::now()));
   EXPECT_EQ(receiver.wide_messages(), 2U);
   EXPECT_EQ(receiver.slot(0)[3999], std::byte{1});
   EXPECT_FALSE(sender.session.is_flushed());
-  sender.take(*receiver.session.next_for(&rails[1], receiver.session.ack_due()));
+  sender.take(*receiver.session.next_for(rails[1], receiver.session.ack_due()));
   EXPECT_TRUE(sender.session.is_flushed());
 
   // The failed rail delivers after all, when the slot has a later message.
   sender.send_wide(2, std::byte{3});
-  receiver.take(*sender.session.next_for(&rails[1], Clock::now()));
+  receiver.take(*sender.session.next_for(rails[1], Clock::now()));
   receiver.take(*delayed);
   EXPECT_EQ(receiver.wide_messages(), 3U);
   EXPECT_EQ(receiver.slot(2)[0], std::byte{3});
@@ -177,10 +183,10 @@ TEST(Session, MessagesOvertakeQueuedPiecesButAGoodbyeDoesNot) {
   sender.session.send({Topic::kSurvey});
   for (const FrameKind kind : {FrameKind::kMessage, FrameKind::kPiece}) {
     sender.session.note_all_collected();
-    EXPECT_EQ(sender.session.next_for(&sender, Clock::now())->header.kind, kind);
+    EXPECT_EQ(sender.session.next_for(sender.rail, Clock::now())->header.kind, kind);
   }
   sender.session.note_all_collected();
-  EXPECT_EQ(sender.session.next_for(&sender, Clock::now())->header.kind, FrameKind::kMessage);
+  EXPECT_EQ(sender.session.next_for(sender.rail, Clock::now())->header.kind, FrameKind::kMessage);
 }
 
 TEST(Session, ParksOnlyWhatComesBeforeALazyLaneIsMade) {
@@ -222,7 +228,7 @@ std::string sound_bytes() {
   sender.shape.mailbox(sender.outbox.data(), 1).taken = 1;
   sender.send_wide(0, std::byte{8});
   std::string bytes;
-  while (const auto frame = sender.session.next_for(&sender, Clock::now())) {
+  while (const auto frame = sender.session.next_for(sender.rail, Clock::now())) {
     bytes += bytes_of(frame->header);
     bytes.append(reinterpret_cast<const char*>(frame->body), frame->header.bytes);
   }

@@ -11,35 +11,42 @@
 #include <memory>
 
 #include "base/fail.hpp"
+#include "base/name_list.hpp"
 
 namespace unjam::core {
 namespace {
 
 constexpr std::array<u8, 12> kIpv4Prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
 
-// It would need the name of an interface on the peer's side.
-bool is_link_local(const Address& address) {
-  return address.ip[0] == 0xfe && (address.ip[1] & 0xc0) == 0x80;
-}
-
-std::vector<Interface> list_interfaces() {
+// Once for each of its addresses.
+std::vector<Interface> list_addresses() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) fail_system("list the network interfaces");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
   std::vector<Interface> found;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     std::optional<Address> address = Address::from(entry->ifa_addr);
-    if (!address || (entry->ifa_flags & IFF_UP) == 0 || is_link_local(*address)) continue;
+    if (!address || (entry->ifa_flags & IFF_UP) == 0) continue;
     if (const std::optional<Address> mask = Address::from(entry->ifa_netmask)) {
       int bits = address->is_ipv4() ? 80 : 0;  // The mapping's zeros belong to the prefix too.
       for (const u8 byte : mask->ip) bits += std::popcount(byte);
       address->prefix_bits = static_cast<u16>(bits);
     }
-    const auto known = std::ranges::find(found, entry->ifa_name, &Interface::name);
+    found.push_back({entry->ifa_name, *address});
+  }
+  return found;
+}
+
+std::vector<Interface> list_interfaces() {
+  std::vector<Interface> found;
+  for (const Interface& one : list_addresses()) {
+    // It would need the name of an interface on the peer's side.
+    if (!one.address.is_ipv4() && one.address.is_link_local()) continue;
+    const auto known = std::ranges::find(found, one.name, &Interface::name);
     if (known == found.end()) {
-      found.push_back({entry->ifa_name, *address});
-    } else if (address->is_ipv4() && !known->address.is_ipv4()) {
-      known->address = *address;
+      found.push_back(one);
+    } else if (one.address.is_ipv4() && !known->address.is_ipv4()) {
+      *known = one;
     }
   }
   return found;
@@ -66,6 +73,10 @@ bool Address::is_ipv4() const {
   return std::equal(kIpv4Prefix.begin(), kIpv4Prefix.end(), ip.begin());
 }
 
+bool Address::is_link_local() const {
+  return is_ipv4() ? ip[12] == 169 && ip[13] == 254 : ip[0] == 0xfe && (ip[1] & 0xc0) == 0x80;
+}
+
 bool Address::shares_subnet_with(const Address& other) const {
   for (u32 bit = 0; bit < least<u32>(prefix_bits, 128); ++bit) {
     if (((ip[bit / 8] ^ other.ip[bit / 8]) & 0x80 >> bit % 8) != 0) return false;
@@ -73,11 +84,15 @@ bool Address::shares_subnet_with(const Address& other) const {
   return true;
 }
 
-std::string Address::text() const {
+std::string Address::ip_text() const {
   std::array<char, INET6_ADDRSTRLEN> digits{};
   inet_ntop(is_ipv4() ? AF_INET : AF_INET6, &ip[is_ipv4() ? 12 : 0], digits.data(), digits.size());
-  return is_ipv4() ? fmt::format("{}:{}", digits.data(), port)
-                   : fmt::format("[{}]:{}", digits.data(), port);
+  return digits.data();
+}
+
+std::string Address::text() const {
+  return is_ipv4() ? fmt::format("{}:{}", ip_text(), port)
+                   : fmt::format("[{}]:{}", ip_text(), port);
 }
 
 SocketAddress::SocketAddress(const Address& address) {
@@ -92,16 +107,11 @@ SocketAddress::SocketAddress(const Address& address) {
   }
 }
 
-bool selects(std::string_view list, std::string_view name) {
-  const bool excludes = list.starts_with('^');
-  list.remove_prefix(excludes ? 1 : 0);
-  const bool exact = list.starts_with('=');
-  list.remove_prefix(exact ? 1 : 0);
-  for (; !list.empty(); list.remove_prefix(least(list.find(','), list.size() - 1) + 1)) {
-    const std::string_view entry = list.substr(0, list.find_first_of(",:"));  // A port may follow.
-    if (!entry.empty() && (exact ? name == entry : name.starts_with(entry))) return !excludes;
+std::optional<u16> own_prefix_bits(const Address& address) {
+  for (const Interface& one : list_addresses()) {
+    if (one.address.ip == address.ip) return one.address.prefix_bits;
   }
-  return excludes;
+  return {};
 }
 
 std::vector<Interface> find_interfaces(std::string_view list) {

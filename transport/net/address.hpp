@@ -23,9 +23,11 @@ struct Address {
   static std::optional<Address> from(const sockaddr* address);
 
   bool is_ipv4() const;
+  bool is_link_local() const;
   bool shares_subnet_with(const Address& other) const;
   // "10.0.0.2:4000" or "[fd00::2]:4000"
   std::string text() const;
+  std::string ip_text() const;
 };
 
 struct SocketAddress {
@@ -44,12 +46,12 @@ struct Interface {
 
 constexpr std::size_t kMaxRails = 16;
 
-// NCCL's syntax: prefixes with commas between them. A leading ^ excludes, and = wants whole names.
-bool selects(std::string_view list, std::string_view name);
-
-// One address for each chosen interface that is up, IPv4 if it has one. With no list: all but the
-// loopback and container bridges, or those if there is nothing else.
+// One address for each chosen interface that is up, IPv4 if it has one. With no list for `selects`:
+// all but the loopback and container bridges, or those if there is nothing else.
 std::vector<Interface> find_interfaces(std::string_view list);
+
+// Of the subnet in which this host has the address.
+std::optional<u16> own_prefix_bits(const Address& address);
 
 // Throws kInvalidSetting, which says that `variable` named it.
 std::vector<Address> resolve(const std::string& host, u16 port, std::string_view variable);

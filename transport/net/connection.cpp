@@ -55,7 +55,7 @@ void Connection::greet(const std::function<bool(const Identity&)>& admits) {
 
 bool Connection::write(Session& session, Clock::time_point now) {
   if (is_full_ || error_ != 0) return false;
-  if (!outgoing_) outgoing_ = session.next_for(this, now), written_ = 0;
+  if (!outgoing_) outgoing_ = session.next_for(carrier_, now), written_ = 0;
   if (!outgoing_) return false;
   const FrameHeader& header = outgoing_->header;
   const std::size_t in_header = least(written_, sizeof header);

@@ -31,7 +31,7 @@ class Connection {
   bool read(Session& session, Clock::time_point now);
   // Finishes the frame in hand, or begins one other, so that rails take turns.
   bool write(Session& session, Clock::time_point now);
-  bool is_in_mid_frame() const { return outgoing_ != nullptr; }
+  Carrier& carrier() { return carrier_; }
   void note_writable() { is_full_ = false; }
 
  private:
@@ -44,6 +44,7 @@ class Connection {
   bool is_dialing_;
   int error_ = 0;
 
+  Carrier carrier_;
   std::shared_ptr<const Session::Frame> outgoing_;
   std::size_t written_ = 0;
   bool is_full_ = false;

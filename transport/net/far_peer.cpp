@@ -42,7 +42,9 @@ void FarPeer::set_routes(const std::vector<Route>& routes, bool provisional) {
   provisional_ = provisional;
 }
 
-void FarPeer::apply_parked(u64 lane) {
+void FarPeer::add_lane(u64 lane) {
+  hold();
+  if (!is_lost()) links_.want(true);
   try {
     session_.apply_parked(lane);
   } catch (const Malformed& error) {
@@ -92,14 +94,17 @@ bool FarPeer::is_near(const Connection& connection) const {
 }
 
 bool FarPeer::send(Clock::time_point now) {
+  const bool has_rdma = links_.any_is_up();
   const bool has_near =
       !station_.near_nics.empty() &&
       std::ranges::any_of(connections_, [&](const Connection& one) { return is_near(one); });
+  for (Connection& connection : connections_) {
+    connection.carrier().is_spare = has_rdma || (has_near && !is_near(connection));
+  }
   bool moved = false;
-  for (int round = 0; round < kFramesInARow && !is_lost(); ++round) {
-    bool any = false;
+  for (int round = 0; round < kFramesInARow; ++round) {
+    bool any = links_.write(now);
     for (Connection& connection : connections_) {
-      if (has_near && !is_near(connection) && !connection.is_in_mid_frame()) continue;
       any |= connection.is_greeted() && connection.write(session_, now);
     }
     if (!any) break;
@@ -108,8 +113,24 @@ bool FarPeer::send(Clock::time_point now) {
   return moved;
 }
 
+bool FarPeer::exchange(Clock::time_point now, Clock::time_point& next) {
+  if (is_lost()) return false;
+  try {
+    const bool heard = links_.read(now, next);
+    if (heard) used_at_ = now;
+    const bool sent = send(now);
+    links_.post(now, next);
+    return heard || sent;
+  } catch (const Malformed& error) {
+    cut_off(error);
+  } catch (const Unreachable& error) {
+    lose(error.what());
+  }
+  return false;
+}
+
 bool FarPeer::tend(Clock::time_point now, Clock::time_point& next) {
-  const bool moved = send(now);
+  const bool moved = exchange(now, next);
   const bool in_use = is_in_use();
   if (!in_use) hang_up_if_quiet(now, next);
   bury(now);
@@ -118,7 +139,7 @@ bool FarPeer::tend(Clock::time_point now, Clock::time_point& next) {
     dial(now, next);
     watch_outage(now, next);
   }
-  if (is_lost()) connections_.clear();
+  if (is_lost()) disconnect();
   // One that is overdue has no rail with room, and an event will tell when there is one.
   if (!is_lost() && session_.ack_due() > now) next = least(next, session_.ack_due());
   return moved;
@@ -128,8 +149,10 @@ bool FarPeer::tend(Clock::time_point now, Clock::time_point& next) {
 void FarPeer::hang_up_if_quiet(Clock::time_point now, Clock::time_point& next) {
   cut_off_since_.reset();
   const auto due = used_at_ + kQuietBeforeHangingUp;
-  if (now >= due) return hang_up();
-  next = least(next, due);
+  if (now < due) return void(next = least(next, due));
+  links_.want(false);
+  if (links_.are_closed()) return hang_up();
+  next = now;  // The peer is to hear of that first.
 }
 
 void FarPeer::bury(Clock::time_point now) {
@@ -140,9 +163,9 @@ void FarPeer::bury(Clock::time_point now) {
       if (other.error() == 0 && other.remote().ip == failed.remote().ip) other.fail(failed.error());
     }
   }
-  for (const Connection& connection : connections_) {
+  for (Connection& connection : connections_) {
     if (connection.error() == 0) continue;
-    session_.note_failed(&connection);
+    session_.note_failed(connection.carrier());
     const auto rail = std::ranges::find(rails_, &connection, &Rail::dialed);
     if (rail != rails_.end()) note_failure(*rail, connection.error(), now);
   }
@@ -204,7 +227,8 @@ void FarPeer::watch_outage(Clock::time_point now, Clock::time_point& next) {
     return rail.dialed != nullptr && rail.dialed->has_answered() &&
            now - rail.dialed_at >= kRailPatience;
   });
-  if (is_reachable) cut_off_since_ = now;
+  links_.keep_probing(now, next);
+  if (is_reachable || links_.any_is_up()) cut_off_since_ = now;
   const Nanoseconds limit =
       incarnation_ ? station_.link_timeout : least(station_.link_timeout, kFirstContactTimeout);
   next = least(next, now + least<Nanoseconds>(limit, kRailPatience));

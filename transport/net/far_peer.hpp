@@ -2,26 +2,22 @@
 
 // A rank on another host: its session, and the rails that carry it. While it is in use, every
 // route to the peer is kept connected, so a rail that heals takes its share again.
+// While an RDMA link is up, TCP only stands by, and tells of the peer's end.
 
 #include <list>
 
 #include "transport/net/connection.hpp"
+#include "transport/verbs/links.hpp"
 
 namespace unjam::core {
-
-// What all of a rank's connections share.
-struct Station {
-  Key secret;
-  Identity own;
-  Nanoseconds link_timeout;
-  std::vector<std::string> near_nics = {};
-  bool holds_all = true;  // Until the rank has said which peers it needs.
-};
 
 class FarPeer {
  public:
   FarPeer(int rank, const Station& station, const Mirrors& mirrors)
-      : rank_(rank), station_(station), session_(rank, mirrors) {}
+      : rank_(rank),
+        station_(station),
+        session_(rank, mirrors, station.verbs.use == verbs::Use::kAlways),
+        links_(rank, station, session_) {}
 
   int rank() const { return rank_; }
   Session& session() { return session_; }
@@ -31,7 +27,8 @@ class FarPeer {
   void set_routes(const std::vector<Route>& routes, bool provisional);
   void hold() { ++holds_; }
   void let_go() { --holds_; }
-  void apply_parked(u64 lane);
+  // Holds it, and takes what has come early for the lane.
+  void add_lane(u64 lane);
   // Only the first process that has claimed the rank, and only until it is lost.
   bool admits(const Identity& caller);
   // Takes a connection that the peer has made, and that has been admitted.
@@ -42,10 +39,17 @@ class FarPeer {
   // Sends, dials and keeps time. `next` is lowered to when it must come again.
   bool tend(Clock::time_point now, Clock::time_point& next);
 
+  // Before the proxy sleeps; see QueuePair::arm.
+  bool arm(Clock::time_point now) { return links_.arm(now); }
+  void disconnect() { connections_.clear(), links_.clear(); }
+
+  bool has_rdma() const { return links_.any_is_up(); }
   bool is_lost() const { return fate_.has_value(); }
   bool is_settled() const { return is_lost() || session_.is_flushed(); }
   // It needs no tending until it is given something to do.
-  bool is_dormant() const { return connections_.empty() && (is_lost() || !is_in_use()); }
+  bool is_dormant() const {
+    return connections_.empty() && (is_lost() || (!is_in_use() && links_.are_closed()));
+  }
   // Finishes the phrase "rank 2 …". It is empty if the peer's process has ended.
   const std::string& fate() const { return fate_.value(); }
   // Why its routes do not work.
@@ -65,6 +69,7 @@ class FarPeer {
 
   bool is_in_use() const;
   bool is_near(const Connection& connection) const;
+  bool exchange(Clock::time_point now, Clock::time_point& next);
   bool send(Clock::time_point now);
   void hang_up_if_quiet(Clock::time_point now, Clock::time_point& next);
   void hang_up();
@@ -78,6 +83,7 @@ class FarPeer {
   const int rank_;
   const Station& station_;
   Session session_;
+  verbs::Links links_;
   std::vector<Rail> rails_;
   std::list<Connection> connections_;
   std::optional<u64> incarnation_;  // Once a connection has been greeted.

@@ -14,6 +14,8 @@ enum class FrameKind : u8 {
   kMessage,  // One of the mesh's.
   kWords,    // Changes to lanes' inboxes; see LaneMirror.
   kPiece,    // Part of a wide message, which goes straight to its slot.
+  kGrant,    // See Grant.
+  kNotice,   // A count, and the state of the sender's RDMA links. It has no number either.
 };
 
 constexpr u32 kMaxFrameBytes = 128 * kKiB;
@@ -32,12 +34,20 @@ struct FrameHeader {
   PiecePlace piece;
   u32 bytes;
   FrameKind kind;
-  std::array<u8, 3> padding;
+  u8 is_placed;  // The piece is in its slot already, and no body follows.
+  std::array<u8, 2> padding;
+
+  u32 body_bytes() const { return is_placed != 0 ? 0 : bytes; }
 };
 static_assert(sizeof(FrameHeader) == 48);
 
 // A peer has sent what no rank would. The text finishes the phrase "it sent".
 struct Malformed : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+// Nothing can carry what a peer needs. The text finishes the phrase "rank 2".
+struct Unreachable : std::runtime_error {
   using runtime_error::runtime_error;
 };
 

@@ -14,6 +14,8 @@ class FrameReader {
   void note_written(std::size_t bytes) { body_bytes_ += static_cast<u32>(bytes); }
   // The bytes that came after those.
   void consume(std::string_view bytes, Session& session, Clock::time_point now);
+  // That it has passed on whole.
+  u64 frames() const { return frames_; }
 
  private:
   bool has_header() const { return header_bytes_ == sizeof header_; }
@@ -22,6 +24,7 @@ class FrameReader {
   std::size_t header_bytes_ = 0;
   u32 body_bytes_ = 0;
   std::string body_;  // Unless it is a piece.
+  u64 frames_ = 0;
 };
 
 }  // namespace unjam::core

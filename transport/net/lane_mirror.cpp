@@ -1,6 +1,7 @@
 #include "transport/net/lane_mirror.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/atomics.hpp"
@@ -190,10 +191,20 @@ void LaneMirror::apply(int rank, const WordsRecord& record, std::string_view wor
 }
 
 std::byte* LaneMirror::slot_of(u32 member, u32 strand, u32 message, bool outgoing) const {
-  std::byte* const staging = staging_.load(std::memory_order_acquire);  // Pairs with set_staging.
-  if (staging == nullptr) throw Malformed("a wide message that it had no offer for");
-  return shape_.wide_slot(staging + (outgoing ? shape_.staging_bytes() : 0), strand, member,
+  if (staging_ == nullptr) throw Malformed("a wide message that it had no offer for");
+  return shape_.wide_slot(staging_ + (outgoing ? shape_.staging_bytes() : 0), strand, member,
                           shape_.self, message);
+}
+
+Grant LaneMirror::grant_for(std::size_t index) const {
+  return {layout_.key,
+          std::bit_cast<u64>(slot_of(layout_.far[index].first, 0, 0, false)),
+          shape_.staging_bytes() / shape_.strands,
+          shape_.wide_bytes,
+          shape_.strands,
+          keys_ != nullptr,
+          is_on_device(),
+          keys_ != nullptr ? keys_->incoming : StagingKeys().incoming};
 }
 
 std::byte* LaneMirror::target_of(int rank, const PiecePlace& place, u32 bytes) {

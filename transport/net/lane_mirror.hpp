@@ -8,7 +8,6 @@
 // proxy, and the lane's own credits bound what is under way: a receiver always has room, and a
 // stalled call leaves nothing on a connection for others to queue behind.
 
-#include <atomic>
 #include <deque>
 #include <span>
 #include <string>
@@ -16,7 +15,8 @@
 
 #include "base/clock.hpp"
 #include "transport/lane_layout.hpp"
-#include "transport/net/frame.hpp"
+#include "transport/memory.hpp"
+#include "transport/net/grants.hpp"
 
 namespace unjam::core {
 
@@ -30,6 +30,7 @@ struct MirrorLayout {
   std::vector<std::pair<u32, int>> far;  // Each such member, and its rank in the job.
   // One end may use it before the other has made it. Its inbox must be clear before that does.
   bool is_lazy = false;
+  int gpu = -1;  // The rank's, if it has one.
 };
 
 // A stretch of a wide slot that has yet to be sent.
@@ -52,16 +53,23 @@ struct WordsRecord {
 };
 static_assert(sizeof(WordsRecord) == 24);
 
-// Only the proxy's thread uses it, except where a comment says otherwise.
+// The proxy's mutex guards it.
 class LaneMirror {
  public:
   explicit LaneMirror(MirrorLayout layout);
 
   const MirrorLayout& layout() const { return layout_; }
-  // From any thread, before it is offered. Outgoing slots follow the incoming ones.
-  void set_staging(std::byte* staging) {
-    staging_.store(staging, std::memory_order_release);  // Pairs with slot_of.
+  // Before it is offered. Outgoing slots follow the incoming ones. `keys` must last as long as
+  // this.
+  void set_staging(std::byte* staging, Where where = Where::kHost,
+                   const StagingKeys* keys = nullptr) {
+    staging_ = staging, where_ = where, keys_ = keys;
   }
+  // Then only RDMA can reach it.
+  bool is_on_device() const { return where_ == Where::kDevice; }
+  // Null unless its staging is registered.
+  const StagingKeys* keys() const { return keys_; }
+  Grant grant_for(std::size_t index) const;
 
   // Appends what is new for the `index`th far member.
   void collect(std::size_t index, std::string& records, std::deque<Piece>& pieces);
@@ -107,7 +115,9 @@ class LaneMirror {
 
   const MirrorLayout layout_;
   const LaneShape& shape_ = layout_.shape;
-  std::atomic<std::byte*> staging_ = nullptr;
+  std::byte* staging_ = nullptr;
+  Where where_ = Where::kHost;
+  const StagingKeys* keys_ = nullptr;
   std::vector<Far> far_;
   bool marks_early_ = false;  // For the member being collected.
 };

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "base/log.hpp"
 
 namespace unjam::core {
 namespace {
@@ -36,13 +37,11 @@ void move_this_thread_to(const std::vector<int>& cpus) {
 }  // namespace
 
 ProxiedLane::ProxiedLane(Proxy& proxy, MirrorLayout layout)
-    : proxy_(proxy), mirror_(std::move(layout)) {
+    : proxy_(proxy), fabric_(proxy.open_fabric(layout.gpu)), mirror_(std::move(layout)) {
   const std::lock_guard lock(proxy_.mutex_);
   proxy_.mirrors_[mirror_.layout().key] = &mirror_;
   for (const auto& [member, rank] : mirror_.layout().far) {
-    FarPeer& peer = *peers_.emplace_back(&proxy_.rouse(rank));
-    peer.hold();
-    peer.apply_parked(mirror_.layout().key);
+    peers_.emplace_back(&proxy_.rouse(rank))->add_lane(mirror_.layout().key);
   }
   proxy_.wake();
 }
@@ -54,8 +53,34 @@ ProxiedLane::~ProxiedLane() {
   std::erase(proxy_.to_watch_, this);
   for (FarPeer* peer : peers_) {
     peer->session().forget(mirror_.layout().key);
+    Grant revocation{};
+    revocation.lane = mirror_.layout().key;
+    if (has_granted_) peer->session().send(revocation);
     peer->let_go();
   }
+  proxy_.wake();
+}
+
+// With TCP no longer able to stand in, RDMA must be known to work.
+bool ProxiedLane::reaches_device_memory() const {
+  if (fabric_ == nullptr || !fabric_->reaches_device_memory()) return false;
+  const std::lock_guard lock(proxy_.mutex_);
+  return proxy_.station_.verbs.use == verbs::Use::kAlways ||
+         std::ranges::all_of(peers_, &FarPeer::has_rdma);
+}
+
+void ProxiedLane::set_staging(std::byte* staging, Where where) {
+  std::shared_ptr<const StagingKeys> keys;
+  if (fabric_ != nullptr) {
+    keys = fabric_->expose(staging, mirror_.layout().shape.staging_bytes(), where);
+  }
+  if (!keys && where == Where::kDevice) fail(Code::kSystem, "no HCA can reach the GPU's memory");
+  const std::lock_guard lock(proxy_.mutex_);
+  keys_ = std::move(keys);
+  mirror_.set_staging(staging, where, keys_.get());
+  has_granted_ = fabric_ != nullptr;
+  if (!has_granted_) return;
+  for (std::size_t i = 0; i < peers_.size(); ++i) peers_[i]->session().send(mirror_.grant_for(i));
   proxy_.wake();
 }
 
@@ -75,14 +100,37 @@ Proxy::Proxy(const Key& secret, int rank, const NetworkSettings& settings,
              std::vector<Interface> interfaces)
     : interfaces_(std::move(interfaces)),
       wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
-      station_{
-          secret, {static_cast<u32>(rank), kProtocol, random_key()[0]}, settings.link_timeout} {
+      station_{secret,
+               {static_cast<u32>(rank), kProtocol, random_key()[0]},
+               settings.link_timeout,
+               settings.verbs} {
   if (!wake_) fail_system("create an event descriptor");
   for (Interface& interface : interfaces_) {
     listeners_.push_back(listen_at(interface.address));
     if (!listeners_.back()) fail_system(fmt::format("listen on {:?}", interface.name));
   }
   thread_.start("unjam-proxy", [this] { run(); });
+}
+
+verbs::Fabric* Proxy::open_fabric(int gpu) {
+  const std::lock_guard opening(opening_mutex_);
+  if (fabric_) return fabric_->get();
+  const verbs::Settings& settings = station_.verbs;
+  const auto rank = static_cast<int>(station_.own.rank);
+  std::unique_ptr<verbs::Fabric> fabric;
+  try {
+    if (settings.use != verbs::Use::kNever) {
+      fabric = verbs::open_fabric(settings, rank, gpu, [this] { wake(); });
+    }
+  } catch (const Error& error) {
+    if (settings.use == verbs::Use::kAlways) throw;
+    // Having no HCA is no news, unless one was named.
+    if (!settings.hcas.empty() || error.status().code() == Code::kOutOfMemory) {
+      log("rank {} uses TCP, since {}", rank, error.what());
+    }
+  }
+  const std::lock_guard lock(mutex_);
+  return station_.fabric = fabric_.emplace(std::move(fabric)).get();
 }
 
 void Proxy::wake() { eventfd_write(wake_.get(), 1); }
@@ -202,13 +250,14 @@ void Proxy::run() {
     const Nanoseconds quiet = now - news_at;
     if (moved || (!watched_.empty() && quiet < kSpinTime)) next = now;
     if (!watched_.empty()) next = least(next, now + least(quiet / 32, kLongestWatchingNap));
+    if (next > now && arm(now)) next = now;
     if (await_events(lock, most(next - now, Nanoseconds(0)))) news_at = Clock::now();
   }
   // These go first: peers call again, and take the refusal for this rank's end.
   listeners_.clear();
   extra_listener_ = {};
   strangers_.clear();
-  for (const auto& [rank, peer] : active_) peer->connections().clear();
+  for (const auto& [rank, peer] : active_) peer->disconnect();
 }
 
 bool Proxy::has_rested(ProxiedLane& lane, Clock::time_point now) {
@@ -268,6 +317,12 @@ void Proxy::deliver(FarPeer& peer) {
   if (notify_) notify_();
 }
 
+bool Proxy::arm(Clock::time_point now) {
+  bool any = false;
+  for (const auto& [rank, peer] : active_) any |= peer->arm(now);
+  return any;
+}
+
 // Returns whether anything has happened. Only this thread adds or removes connections.
 bool Proxy::await_events(std::unique_lock<std::mutex>& lock, Nanoseconds time) {
   std::vector<std::pair<FarPeer*, Connection*>> owners;
@@ -279,6 +334,8 @@ bool Proxy::await_events(std::unique_lock<std::mutex>& lock, Nanoseconds time) {
     }
   }
   descriptors_.push_back({wake_.get(), POLLIN, 0});
+  descriptors_.push_back(
+      {station_.fabric != nullptr ? station_.fabric->descriptor() : -1, POLLIN, 0});
   for (const Stranger& stranger : strangers_)
     descriptors_.push_back(stranger.connection.interest());
   if (Clock::now() >= accepts_from_) {
@@ -303,7 +360,8 @@ bool Proxy::await_events(std::unique_lock<std::mutex>& lock, Nanoseconds time) {
   }
   eventfd_t ignored = 0;
   if (descriptors_[owners.size()].revents != 0) moved |= eventfd_read(wake_.get(), &ignored) == 0;
-  const auto at_the_door = std::span(descriptors_).subspan(owners.size() + 1);
+  if (descriptors_[owners.size() + 1].revents != 0) station_.fabric->take_events();
+  const auto at_the_door = std::span(descriptors_).subspan(owners.size() + 2);
   if (std::ranges::any_of(at_the_door, [](const pollfd& one) { return one.revents != 0; })) {
     greet_strangers();
     for (const UnsharedFile& listener : listeners_) accept_callers(listener, now);

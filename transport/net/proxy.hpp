@@ -1,8 +1,8 @@
 #pragma once
 
 // The thread that carries a rank's lanes and messages to ranks on other hosts. It watches the
-// outboxes of lanes that have calls, and otherwise sleeps on its sockets. It makes no CUDA call and
-// takes no lock of the runtime's.
+// outboxes of lanes that have calls, and otherwise sleeps on its sockets and HCAs. It makes no CUDA
+// call and takes no lock of the runtime's.
 
 #include <set>
 
@@ -27,13 +27,16 @@ class ProxiedLane final : public FarLane {
   void end_call() override {
     ended_.fetch_add(1, std::memory_order_release);  // Pairs with Proxy::has_rested.
   }
-  bool reaches_device_memory() const override { return false; }
-  void set_staging(std::byte* staging, Where /*where*/) override { mirror_.set_staging(staging); }
+  bool reaches_device_memory() const override;
+  void set_staging(std::byte* staging, Where where) override;
 
  private:
   friend class Proxy;
 
   Proxy& proxy_;
+  verbs::Fabric* const fabric_;
+  std::shared_ptr<const StagingKeys> keys_;
+  bool has_granted_ = false;
   LaneMirror mirror_;
   std::vector<FarPeer*> peers_;  // Of its far members.
   std::atomic<u64> begun_ = 0;
@@ -93,11 +96,14 @@ class Proxy {
     Clock::time_point deadline;
   };
 
+  // On the first call, so that a job on one host opens no HCA. Null if there is none to use.
+  verbs::Fabric* open_fabric(int gpu);
   void run();
   bool collect(Clock::time_point now);
   static bool has_rested(ProxiedLane& lane, Clock::time_point now);
   bool tend(Clock::time_point now, Clock::time_point& next);
   void deliver(FarPeer& peer);
+  bool arm(Clock::time_point now);
   bool await_events(std::unique_lock<std::mutex>& lock, Nanoseconds time);
   void accept_callers(const UnsharedFile& listener, Clock::time_point now);
   void greet_strangers();
@@ -109,6 +115,8 @@ class Proxy {
   std::vector<Interface> interfaces_;
   File wake_;
   std::atomic<bool> is_asleep_ = false;
+  std::mutex opening_mutex_;
+  std::optional<std::unique_ptr<verbs::Fabric>> fabric_;
 
   std::mutex mutex_;  // For all but the two below that have their own.
   Station station_;

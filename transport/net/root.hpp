@@ -4,6 +4,7 @@
 
 #include "base/clock.hpp"
 #include "transport/net/address.hpp"
+#include "transport/verbs/settings.hpp"
 #include "unjam/context.hpp"
 
 namespace unjam::core {
@@ -14,6 +15,7 @@ struct NetworkSettings {
   std::string secret;
   std::string root;
   Nanoseconds link_timeout = std::chrono::seconds(30);
+  verbs::Settings verbs = {};
 };
 
 // Equal for ranks that can share memory and abstract sockets.

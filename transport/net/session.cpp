@@ -1,6 +1,9 @@
 #include "transport/net/session.hpp"
 
+#include <algorithm>
 #include <cstring>
+
+#include "transport/net/secret.hpp"
 
 namespace unjam::core {
 namespace {
@@ -33,13 +36,30 @@ void Session::send(const Message& message) {
   if (message.topic == Topic::kGoodbye) {
     goodbye_ = encode(message);
   } else {
-    messages_.push_back(encode(message));
+    messages_.emplace_back(FrameKind::kMessage, encode(message));
   }
+}
+
+void Session::send(const Grant& grant) {
+  messages_.emplace_back(FrameKind::kGrant, bytes_of(grant));
+}
+
+void Session::set_notice(std::string_view notice) {
+  if (notice != notice_) notice_ = notice, ++notices_;
+}
+
+void Session::hear_notice(std::string_view body) {
+  u64 count = 0;
+  if (body.size() < sizeof count) throw Malformed("a notice that is cut short");
+  std::memcpy(&count, body.data(), sizeof count);
+  if (count > notices_heard_) notices_heard_ = count, heard_notice_ = body.substr(sizeof count);
 }
 
 // After a goodbye, the peer counts on having all data, and would wait for ever for the rest.
 void Session::note_all_collected() {
-  if (!goodbye_.empty() && !has_news()) messages_.push_back(std::exchange(goodbye_, {}));
+  if (!goodbye_.empty() && !has_news()) {
+    messages_.emplace_back(FrameKind::kMessage, std::exchange(goodbye_, {}));
+  }
 }
 
 bool Session::collect(LaneMirror& lane, std::size_t index) {
@@ -55,6 +75,7 @@ bool Session::collect(LaneMirror& lane, std::size_t index) {
 
 // Its frames keep their numbers. The peer has let go of the lane too, and drops them.
 void Session::forget(u64 lane) {
+  grants_.forget(lane);
   if (pieces_.erase(lane) != 0) std::erase(turns_, lane);
   for (const std::shared_ptr<Frame>& frame : unacknowledged_) {
     if (frame->header.kind == FrameKind::kPiece && frame->header.piece.lane == lane) {
@@ -74,26 +95,48 @@ void Session::take_records(Frame& frame) {
   records_.erase(0, end);
 }
 
-bool Session::fill(Frame& frame) {
-  if (!has_news() || unacknowledged_.size() == kMostUnacknowledged) return false;
+// The proxy cannot touch device memory. A grant precedes the offer that pieces wait for, so one for
+// device memory is known by now.
+bool Session::may_carry(const Carrier& rail, u64 lane) const {
+  const LaneMirror* const mirror = find_lane(lane);
+  if (mirror == nullptr) return true;
+  const Grant* const grant = grants_.find(lane);
+  if (grant == nullptr) return !mirror->is_on_device();
+  return rail.is_rdma || grant->is_revoked() ||
+         !(pieces_need_rdma_ || mirror->is_on_device() || grant->is_on_device != 0);
+}
+
+bool Session::depends_on_rdma() const {
+  const auto needs_it = [&](u64 lane) { return !may_carry({}, lane); };
+  return std::ranges::any_of(turns_, needs_it) ||
+         std::ranges::any_of(unacknowledged_, [&](const std::shared_ptr<Frame>& frame) {
+           return frame->header.kind == FrameKind::kPiece && needs_it(frame->header.piece.lane);
+         });
+}
+
+bool Session::fill(Frame& frame, const Carrier& rail) {
+  if (unacknowledged_.size() == kMostUnacknowledged) return false;
   if (!messages_.empty()) {
-    frame.header.kind = FrameKind::kMessage;
-    frame.own_body = std::move(messages_.front());
+    std::tie(frame.header.kind, frame.own_body) = std::move(messages_.front());
     messages_.pop_front();
   } else if (!records_.empty()) {
     frame.header.kind = FrameKind::kWords;
     take_records(frame);
+  } else {
+    return fill_with_piece(frame, rail);
   }
-  frame.body = reinterpret_cast<const std::byte*>(frame.own_body.data());
-  frame.header.bytes = static_cast<u32>(frame.own_body.size());
-  if (frame.header.kind != FrameKind::kAck) return true;
+  return true;
+}
 
-  const u64 lane = turns_.front();
-  turns_.pop_front();
+bool Session::fill_with_piece(Frame& frame, const Carrier& rail) {
+  const auto turn = std::ranges::find_if(turns_, [&](u64 lane) { return may_carry(rail, lane); });
+  if (turn == turns_.end()) return false;
+  const u64 lane = *turn;
+  turns_.erase(turn);
   std::deque<Piece>& pieces = pieces_.at(lane);
-  frame.header = {
-      0, 0, pieces.front().place, static_cast<u32>(pieces.front().bytes.size()), FrameKind::kPiece,
-      {}};
+  frame.header.kind = FrameKind::kPiece;
+  frame.header.piece = pieces.front().place;
+  frame.header.bytes = static_cast<u32>(pieces.front().bytes.size());
   frame.body = pieces.front().bytes.data();
   pieces.pop_front();
   if (pieces.empty()) {
@@ -104,38 +147,94 @@ bool Session::fill(Frame& frame) {
   return true;
 }
 
-std::shared_ptr<const Session::Frame> Session::next_for(const void* rail, Clock::time_point now) {
-  std::shared_ptr<Frame> frame;
-  for (auto orphan = unacknowledged_.begin(); has_orphans_ && !frame; ++orphan) {
-    has_orphans_ = orphan != unacknowledged_.end();
-    if (!has_orphans_) break;
-    if ((*orphan)->rail == nullptr) frame = *orphan;
-  }
-  if (!frame) {
-    if (!has_news() && now < ack_due_) return nullptr;
-    frame = std::make_shared<Frame>();
-    if (fill(*frame)) {
-      frame->header.number = sent_++;
-      unacknowledged_.push_back(frame);
-    } else if (now < ack_due_) {
-      return nullptr;
+std::shared_ptr<Session::Frame> Session::take_orphan(const Carrier& rail) {
+  if (!std::exchange(has_orphans_, false)) return nullptr;
+  for (const std::shared_ptr<Frame>& frame : unacknowledged_) {
+    if (frame->rail != nullptr) continue;
+    has_orphans_ = true;
+    if (frame->header.kind != FrameKind::kPiece || may_carry(rail, frame->header.piece.lane)) {
+      return frame;
     }
   }
-  frame->rail = rail;
-  frame->header.received = received_;
-  ack_due_ = Clock::time_point::max();
+  return nullptr;
+}
+
+std::shared_ptr<Session::Frame> Session::make_frame(const Carrier& rail, Clock::time_point now) {
+  const bool is_notice = rail.notice != notices_;
+  if (!is_notice && !has_news() && now < ack_due_) return nullptr;
+  auto frame = std::make_shared<Frame>();
+  if (is_notice) {
+    frame->header.kind = FrameKind::kNotice;
+    frame->own_body = std::string(bytes_of(notices_)) + notice_;
+  } else if (fill(*frame, rail)) {
+    frame->header.number = sent_++;
+    unacknowledged_.push_back(frame);
+  } else if (now < ack_due_) {
+    return nullptr;
+  }
+  if (frame->header.kind == FrameKind::kPiece) return frame;
+  frame->body = reinterpret_cast<const std::byte*>(frame->own_body.data());
+  frame->header.bytes = static_cast<u32>(frame->own_body.size());
   return frame;
 }
 
-void Session::note_failed(const void* rail) {
-  for (const std::shared_ptr<Frame>& frame : unacknowledged_) {
-    if (frame->rail == rail) frame->rail = nullptr, has_orphans_ = true;
+// One end has let go of its lane.
+bool Session::is_void(const Frame& frame) const {
+  if (frame.header.kind != FrameKind::kPiece) return false;
+  const Grant* const grant = grants_.find(frame.header.piece.lane);
+  return frame.body == blank_body() || (grant != nullptr && grant->is_revoked());
+}
+
+std::shared_ptr<const Session::Frame> Session::next_for(Carrier& rail, Clock::time_point now) {
+  const bool is_notice = rail.notice != notices_;
+  if (rail.is_spare && !is_notice) return nullptr;
+  std::shared_ptr<Frame> frame = is_notice ? nullptr : take_orphan(rail);
+  if (!frame) frame = make_frame(rail, now);
+  if (!frame) return nullptr;
+  if (is_void(*frame)) frame->header.bytes = frame->header.piece.is_last = 0;
+  rail.notice = notices_;
+  frame->rail = &rail;
+  frame->place_on_rail = rail.frames++;
+  frame->may_come_twice |= !rail.is_rdma;
+  frame->header.received = received_;
+  // Rails get notices when they may be failing.
+  if (!is_notice) ack_due_ = Clock::time_point::max();
+  return frame;
+}
+
+std::optional<Session::Placement> Session::placement_of(const Frame& frame) const {
+  if (frame.header.kind != FrameKind::kPiece || frame.header.bytes == 0) return {};
+  const LaneMirror* const lane = find_lane(frame.header.piece.lane);
+  const Grant* const grant = grants_.find(frame.header.piece.lane);
+  if (lane == nullptr || grant == nullptr) return {};
+  // A second copy could land when the slot holds a later message.
+  if (lane->keys() != nullptr && grant->is_registered != 0 && !frame.may_come_twice) {
+    return Placement{*lane->keys(), *grant};
   }
-  ack_due_ = {};  // The last one may have been lost with it.
+  if (!lane->is_on_device() && grant->is_on_device == 0) return {};
+  throw Unreachable(
+      "shares a lane of which one end is in GPU memory, and the other in memory that RDMA cannot "
+      "reach. UNJAM_GPUDIRECT=0 avoids that");
+}
+
+void Session::note_failed(Carrier& rail, u64 arrived) {
+  if (arrived > rail.frames) throw Malformed("a receipt for frames that were never sent");
+  for (const std::shared_ptr<Frame>& frame : unacknowledged_) {
+    if (frame->rail != &rail || frame->place_on_rail < arrived) continue;
+    frame->rail = nullptr;
+    has_orphans_ = true;
+  }
+  rail.frames = arrived;
+  // The last of each may have been lost with it.
+  rail.notice = 0;
+  ack_due_ = {};
 }
 
 void Session::check(const FrameHeader& header) const {
-  if (header.kind > FrameKind::kPiece) throw Malformed("a frame of no known kind");
+  if (header.kind > FrameKind::kNotice ||
+      (header.is_placed != 0 && header.kind != FrameKind::kPiece)) {
+    throw Malformed("a frame of no known kind");
+  }
   if (header.bytes > kMaxFrameBytes) throw Malformed("a frame that is too long");
   if (header.received > sent_) throw Malformed("a receipt for frames that were never sent");
   if (header.number >= received_ + kMostUnacknowledged) throw Malformed("a frame out of turn");
@@ -150,7 +249,11 @@ std::byte* Session::target_of(const FrameHeader& header) {
   // Once another rail has brought it, the slot may hold a later message.
   if (header.number < received_ || early_.contains(header.number)) return nullptr;
   LaneMirror* const lane = find_lane(header.piece.lane);
-  return lane != nullptr ? lane->target_of(peer_, header.piece, header.bytes) : nullptr;
+  if (lane == nullptr || header.bytes == 0) return nullptr;
+  std::byte* const target = lane->target_of(peer_, header.piece, header.bytes);
+  if (header.is_placed != 0) return nullptr;
+  if (lane->is_on_device()) throw Malformed("a piece that only RDMA could have delivered");
+  return target;
 }
 
 void Session::receive(const FrameHeader& header, std::string body, Clock::time_point now) {
@@ -161,6 +264,7 @@ void Session::receive(const FrameHeader& header, std::string body, Clock::time_p
     unacknowledged_.pop_front();
   }
   if (header.kind == FrameKind::kAck) return;
+  if (header.kind == FrameKind::kNotice) return hear_notice(body);
   ack_due_ = least(ack_due_, now + kAckDelay);
   if (header.number > received_)
     early_.try_emplace(header.number, header, std::move(body));
@@ -178,6 +282,10 @@ void Session::apply(const FrameHeader& header, std::string_view body) {
     LaneMirror* const lane = find_lane(header.piece.lane);
     if (lane != nullptr && header.piece.is_last != 0) lane->publish(peer_, header.piece);
     return;
+  }
+  if (header.kind == FrameKind::kGrant) {
+    const Grant grant = Grants::decode(body);
+    return grants_.take(grant, find_lane(grant.lane) != nullptr);
   }
   std::optional<Message> message = decode(body);
   if (!message || !crosses_hosts(message->topic)) throw Malformed("a message of no known kind");

@@ -2,7 +2,7 @@
 
 // All that passes between this rank and one on another host, as numbered frames. Each is kept until
 // it has been acknowledged, and takes effect in order and once, so any rail may carry any frame and
-// a rail may fail at any byte. It knows nothing of sockets.
+// a rail may fail at any byte. It knows nothing of sockets or queue pairs.
 
 #include <map>
 #include <memory>
@@ -15,18 +15,38 @@ namespace unjam::core {
 
 using Mirrors = std::unordered_map<u64, LaneMirror*>;  // By key.
 
+// A rail, as its session knows it.
+struct Carrier {
+  bool is_rdma = false;
+  bool is_spare = false;  // For now it gets only notices.
+  u64 frames = 0;         // That it has been given.
+  u64 notice = 0;         // The count of the last that it has been given.
+};
+
 class Session {
  public:
   struct Frame {
     FrameHeader header{};
     std::string own_body = {};
     const std::byte* body = nullptr;
-    const void* rail = nullptr;  // The one that it was last given to.
+    const Carrier* rail = nullptr;  // The one that it was last given to.
+    u64 place_on_rail = 0;
+    bool may_come_twice = false;  // TCP has had it, and never tells what it has delivered.
   };
 
-  Session(int peer, const Mirrors& mirrors) : peer_(peer), mirrors_(mirrors) {}
+  struct Placement {
+    const StagingKeys& source;
+    const Grant& target;
+  };
+
+  Session(int peer, const Mirrors& mirrors, bool pieces_need_rdma = false)
+      : peer_(peer), mirrors_(mirrors), pieces_need_rdma_(pieces_need_rdma) {}
 
   void send(const Message& message);
+  void send(const Grant& grant);
+  // Every rail carries the latest notice once, ahead of all frames. The peer takes only the latest.
+  void set_notice(std::string_view notice);
+  std::optional<std::string> take_notice() { return std::exchange(heard_notice_, std::nullopt); }
   // Takes what is new in a lane's outbox. Returns whether there was anything.
   bool collect(LaneMirror& lane, std::size_t index);
   // After a round of those over all lanes that have calls.
@@ -39,9 +59,14 @@ class Session {
   void drop_parked(u64 lane);
 
   // The frame for `rail` to carry next, or null. Small things go first, and lanes take turns.
-  std::shared_ptr<const Frame> next_for(const void* rail, Clock::time_point now);
-  // What that rail has carried may not have arrived.
-  void note_failed(const void* rail);
+  std::shared_ptr<const Frame> next_for(Carrier& rail, Clock::time_point now);
+  // For one just given to an RDMA rail: none if it is to be copied. Throws Unreachable.
+  std::optional<Placement> placement_of(const Frame& frame) const;
+  // What that rail has carried may not have arrived, apart from its first `arrived` frames. Of an
+  // RDMA rail, it must be certain that no other has or will. Throws Malformed.
+  void note_failed(Carrier& rail, u64 arrived = 0);
+  // Whether there are pieces that TCP must not carry.
+  bool depends_on_rdma() const;
   bool has_news() const { return !messages_.empty() || !records_.empty() || !turns_.empty(); }
   bool is_flushed() const { return !has_news() && goodbye_.empty() && unacknowledged_.empty(); }
   bool is_backed_up() const { return !messages_.empty(); }
@@ -55,7 +80,13 @@ class Session {
   std::deque<Message>& delivered() { return delivered_; }
 
  private:
-  bool fill(Frame& frame);
+  bool may_carry(const Carrier& rail, u64 lane) const;
+  std::shared_ptr<Frame> take_orphan(const Carrier& rail);
+  std::shared_ptr<Frame> make_frame(const Carrier& rail, Clock::time_point now);
+  bool fill(Frame& frame, const Carrier& rail);
+  bool fill_with_piece(Frame& frame, const Carrier& rail);
+  bool is_void(const Frame& frame) const;
+  void hear_notice(std::string_view body);
   void take_records(Frame& frame);
   void apply(const FrameHeader& header, std::string_view body);
   void apply_records(std::string_view body);
@@ -64,8 +95,11 @@ class Session {
 
   const int peer_;
   const Mirrors& mirrors_;
+  const bool pieces_need_rdma_;
 
-  std::deque<std::string> messages_;
+  std::deque<std::pair<FrameKind, std::string>> messages_;  // And grants.
+  std::string notice_;
+  u64 notices_ = 0;
   std::string goodbye_;
   std::string records_;
   std::unordered_map<u64, std::deque<Piece>> pieces_;  // By lane.
@@ -76,6 +110,9 @@ class Session {
   u64 sent_ = 0;
 
   u64 received_ = 0;
+  Grants grants_;
+  u64 notices_heard_ = 0;
+  std::optional<std::string> heard_notice_;
   std::map<u64, std::pair<FrameHeader, std::string>> early_;
   std::unordered_map<u64, std::string> parked_;  // Records, by lane.
   std::size_t parked_bytes_ = 0;

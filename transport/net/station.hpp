@@ -1,0 +1,20 @@
+#pragma once
+
+#include "base/clock.hpp"
+#include "transport/net/handshake.hpp"
+#include "transport/verbs/fabric.hpp"
+
+namespace unjam::core {
+
+// What all of a rank's connections share.
+struct Station {
+  Key secret;
+  Identity own;
+  Nanoseconds link_timeout;
+  verbs::Settings verbs = {};
+  verbs::Fabric* fabric = nullptr;  // From the first lane on, if there is one.
+  std::vector<std::string> near_nics = {};
+  bool holds_all = true;  // Until the rank has said which peers it needs.
+};
+
+}  // namespace unjam::core

@@ -1,0 +1,18 @@
+// Stands in for the folder hca/ where libibverbs' headers are missing.
+
+#include "base/fail.hpp"
+#include "transport/verbs/fabric.hpp"
+
+namespace unjam::core::verbs {
+
+void check_usable(const Settings& /*settings*/) {
+  fail(Code::kSystem, "this Unjam was built without the headers of libibverbs");
+}
+
+std::unique_ptr<Fabric> open_fabric(const Settings& settings, int /*rank*/, int /*gpu*/,
+                                    std::function<void()> /*wake*/) {
+  check_usable(settings);
+  return nullptr;
+}
+
+}  // namespace unjam::core::verbs

@@ -1,0 +1,113 @@
+#pragma once
+
+// A rank's RDMA ports, as the rest of the transport sees them. The folder hca/ implements this with
+// libibverbs. Only the proxy's thread uses it, except where a comment says otherwise.
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "transport/memory.hpp"
+#include "transport/net/grants.hpp"
+#include "transport/verbs/port.hpp"
+#include "transport/verbs/settings.hpp"
+
+namespace unjam::core::verbs {
+
+// Each end of a queue pair has a ring that the other end writes to. One more slot follows it, for
+// writes whose bytes do not matter.
+constexpr u32 kRingSlots = 32;
+constexpr u32 kRingSlotBytes = 4 * kKiB;
+constexpr u32 kRingBytes = (kRingSlots + 1) * kRingSlotBytes;
+// Writes that may be posted and not known to be complete.
+constexpr u32 kMostWrites = 128;
+
+// What the other end needs to connect. It travels as it is.
+struct QueueAddress {
+  PortAddress port;
+  u64 ring;
+  u32 ring_key;
+  u32 number;
+  u32 first_packet;
+  u32 padding;
+};
+
+struct Write {
+  const std::byte* from;
+  u32 bytes;
+  std::optional<u32> from_key;  // None for the outgoing ring.
+  u64 to;
+  u32 to_key;
+  std::optional<u32> immediate = {};  // With one, the other end gets a kArrived.
+  bool is_signalled = false;          // This end gets a kWritten.
+};
+
+struct Completion {
+  enum Kind : u8 { kWritten, kArrived, kFlushed };
+
+  Kind kind;
+  u32 immediate;
+};
+
+// A queue pair has failed for good.
+struct Fault : std::runtime_error {
+  explicit Fault(const std::string& text, bool refused = false)
+      : runtime_error(text), is_refusal(refused) {}
+
+  bool is_refusal;  // Of a key, which is no fault of the link's.
+};
+
+// One end of a reliable connection. Nothing lands through it once it has been destroyed. Its
+// functions throw Fault.
+class QueuePair {
+ public:
+  virtual ~QueuePair() = default;
+
+  virtual const QueueAddress& address() const = 0;
+  // It can take a second, so it is for errands.
+  virtual void connect(const QueueAddress& remote) = 0;
+
+  // Of kRingBytes each.
+  virtual std::byte* outgoing() = 0;
+  virtual const std::byte* incoming() = 0;
+
+  virtual void post(std::span<const Write> writes) = 0;
+  // Begins to make what has arrived in device memory visible to the GPU, one flush at a time.
+  // Returns false if there is no such memory, and then no kFlushed follows.
+  virtual bool flush() = 0;
+  virtual void poll(std::vector<Completion>& completions) = 0;
+  // Has the next completion wake the fabric's descriptor. Returns true if that was not so already:
+  // one may have slipped in, so the caller must poll again before it sleeps.
+  virtual bool arm() = 0;
+};
+
+class Fabric {
+ public:
+  virtual ~Fabric() = default;
+
+  // From any thread. There is at least one, and at most kMaxRails.
+  virtual const std::vector<Port>& ports() const = 0;
+
+  // Runs slow work away from the proxy's thread, and then wakes that.
+  virtual void run_errand(u32 port, std::function<void()> errand) = 0;
+  // For errands. Throws Fault.
+  virtual std::unique_ptr<QueuePair> make_queue_pair(u32 port) = 0;
+
+  // From any thread, like the next.
+  virtual bool reaches_device_memory() const = 0;
+  // Registers `bytes` of incoming slots, which peers can write to for as long as the result lives,
+  // and as many outgoing ones behind them. Returns null if it cannot.
+  virtual std::shared_ptr<const StagingKeys> expose(std::byte* staging, u64 bytes, Where where) = 0;
+
+  // When this is readable, take_events is due.
+  virtual int descriptor() const = 0;
+  virtual void take_events() = 0;
+};
+
+// These throw an Error that says why verbs cannot be used. `gpu` is -1 on the CPU back end.
+std::unique_ptr<Fabric> open_fabric(const Settings& settings, int rank, int gpu,
+                                    std::function<void()> wake);
+void check_usable(const Settings& settings);
+
+}  // namespace unjam::core::verbs

@@ -1,0 +1,127 @@
+#include "transport/verbs/link.hpp"
+
+#include <algorithm>
+
+namespace unjam::core::verbs {
+namespace {
+
+constexpr Nanoseconds kShortestRetryGap = std::chrono::milliseconds(2);
+constexpr Nanoseconds kLongestRetryGap = std::chrono::milliseconds(500);
+// A link that has never worked is more likely wrong than cut.
+constexpr Nanoseconds kLongestGapIfNeverUp = std::chrono::seconds(30);
+// Longer than a queue pair takes to give up.
+constexpr Nanoseconds kProbation = std::chrono::seconds(4);
+
+}  // namespace
+
+bool Link::is_sound(Clock::time_point now) const {
+  return is_up() && (channel_->has_placed() || now - connected_at_ >= kProbation);
+}
+
+void Link::close() {
+  if (channel_) own_.frames_read += channel_->frames_read();
+  channel_.reset();
+  attempt_.reset();
+  remote_.reset();
+  own_ = {own_.generation + 1, own_.frames_read, LinkState::kClosed, {}};
+  is_settled_ = false;
+}
+
+void Link::fail(std::optional<Fault> fault, Clock::time_point now) {
+  if (is_sound(now)) gap_ = {};
+  retry_at_ = now + gap_;
+  gap_ = std::clamp(2 * gap_, kShortestRetryGap,
+                    has_worked_ ? kLongestRetryGap : kLongestGapIfNeverUp);
+  if (!ending_) ending_ = Ending{std::move(fault), is_sound(now)};
+  close();
+}
+
+void Link::attempt(std::function<void(Attempt&)> step) {
+  attempt_->is_done.store(false, std::memory_order_relaxed);  // run_errand orders it.
+  fabric_.run_errand(ports_.own, [wanted = std::weak_ptr(attempt_), run = std::move(step)] {
+    const std::shared_ptr<Attempt> attempt = wanted.lock();
+    if (!attempt) return;
+    try {
+      run(*attempt);
+    } catch (const Fault& fault) {
+      attempt->fault = fault;
+    }
+    attempt->is_done.store(true, std::memory_order_release);  // Pairs with connect.
+  });
+}
+
+void Link::connect(const LinkState& theirs, Clock::time_point now) {
+  if (!attempt_->is_done.load(std::memory_order_acquire)) return;  // Pairs with attempt.
+  if (attempt_->fault) return fail(attempt_->fault, now);
+  if (remote_) {
+    channel_.emplace(std::move(attempt_->queues), *remote_, ports_);
+    attempt_.reset();
+    own_.stage = LinkState::kConnected;
+    connected_at_ = now;
+    return;
+  }
+  own_.stage = LinkState::kOpen;
+  own_.address = attempt_->queues->address();
+  if (theirs.generation != own_.generation || theirs.stage == LinkState::kClosed) return;
+  remote_ = theirs.address;
+  attempt([remote = theirs.address](Attempt& one) { one.queues->connect(remote); });
+}
+
+void Link::advance(const LinkState& theirs, bool is_wanted, Clock::time_point now,
+                   Clock::time_point& next) {
+  if (theirs.generation > own_.generation) {
+    is_wanted ? fail(std::nullopt, now) : close();
+    own_.generation = theirs.generation;
+  }
+  if (theirs.generation == own_.generation && !std::exchange(is_settled_, true)) {
+    session_.note_failed(carrier_, theirs.frames_read);
+  }
+  if (!is_wanted) {
+    if (attempt_ || channel_) close();
+    return;
+  }
+  if (!attempt_ && !channel_ && now >= retry_at_) {
+    attempt_ = std::make_shared<Attempt>();
+    attempt([&fabric = fabric_, port = ports_.own](Attempt& one) {
+      one.queues = fabric.make_queue_pair(port);
+    });
+  }
+  if (attempt_) connect(theirs, now);
+  if (!attempt_ && !channel_) next = least(next, retry_at_);
+  // Any sooner it would be dropped, and be sent again only after a timeout.
+  if (channel_ && !is_up() && theirs.stage == LinkState::kConnected) channel_->probe();
+  has_worked_ |= is_up();
+}
+
+template <class Use>
+bool Link::use_channel(Clock::time_point now, Use use) {
+  try {
+    return channel_ && use(*channel_);
+  } catch (const Fault& fault) {
+    fail(fault, now);
+    return true;
+  }
+}
+
+bool Link::read(Clock::time_point now) {
+  return use_channel(now, [&](Channel& channel) { return channel.read(session_, now); });
+}
+
+bool Link::write(bool is_spare, Clock::time_point now) {
+  carrier_.is_spare = is_spare;
+  return is_up() && channel_->write(session_, carrier_, now);
+}
+
+void Link::post(Clock::time_point now) {
+  use_channel(now, [](Channel& channel) { return channel.post(), true; });
+}
+
+void Link::probe() {
+  if (is_up()) channel_->probe();
+}
+
+bool Link::arm(Clock::time_point now) {
+  return use_channel(now, [](Channel& channel) { return channel.arm(); });
+}
+
+}  // namespace unjam::core::verbs

@@ -1,0 +1,175 @@
+#include "transport/verbs/links.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/log.hpp"
+
+namespace unjam::core::verbs {
+namespace {
+
+constexpr Nanoseconds kProbeGap = std::chrono::milliseconds(500);
+
+template <class Record>
+void take_record(std::string_view& bytes, Record& record) {
+  if (bytes.size() < sizeof record) throw Malformed("a notice that is cut short");
+  bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&record), sizeof record));
+}
+
+}  // namespace
+
+bool Links::any_is_up() const {
+  return std::ranges::any_of(rails_, [](const Rail& rail) { return rail.link.is_up(); });
+}
+
+bool Links::is_near(u32 port) const {
+  return std::ranges::count(station_.near_nics, station_.fabric->ports()[port].hca) != 0;
+}
+
+void Links::lay_cards() {
+  if (station_.fabric == nullptr) return;
+  const std::vector<Port>& ports = station_.fabric->ports();
+  for (auto port = static_cast<u32>(own_cards_.size()); port < ports.size(); ++port) {
+    own_cards_.push_back({ports[port].address, is_near(port) ? 1U : 0U});
+  }
+}
+
+void Links::lay_rails() {
+  const bool leads = static_cast<int>(station_.own.rank) < peer_;
+  for (const PortPair& pair : pair_ports(own_cards_, their_cards_.value(), leads)) {
+    rails_.emplace_back(*station_.fabric, session_, pair);
+  }
+  if (!rails_.empty() || station_.verbs.use != Use::kAlways) return;
+  throw Unreachable(fmt::format("has no RDMA port {}, but rank {} has UNJAM_TRANSPORT=verbs",
+                                their_cards_->empty() ? "in use" : "of the same kind",
+                                station_.own.rank));
+}
+
+void Links::hear(std::string_view notice) {
+  NoticeHead head{};
+  take_record(notice, head);
+  if (head.ports > kMaxRails) throw Malformed("a notice of too many ports");
+  std::vector<PortCard> cards(head.ports);
+  for (PortCard& card : cards) take_record(notice, card);
+  if (!their_cards_) their_cards_ = std::move(cards), lay_rails();
+  // It has none until it has heard of this end's ports.
+  if (head.links != 0 && head.links != rails_.size()) throw Malformed("a notice of other links");
+  for (u32 i = 0; i < head.links; ++i) take_record(notice, rails_[i].theirs);
+  peer_wants_ = head.wants != 0;
+}
+
+void Links::tell() {
+  if (own_cards_.empty() && !their_cards_) return;
+  notice_ = bytes_of(NoticeHead{static_cast<u32>(own_cards_.size()),
+                                static_cast<u32>(rails_.size()), wants_ ? 1U : 0U});
+  for (const PortCard& card : own_cards_) notice_ += bytes_of(card);
+  for (const Rail& rail : rails_) notice_ += bytes_of(rail.link.state());
+  session_.set_notice(notice_);
+}
+
+bool Links::read(Clock::time_point now, Clock::time_point& next) {
+  if (!has_begun_) return false;
+  lay_cards();
+  bool moved = false;
+  for (Rail& rail : rails_) moved |= rail.link.read(now);
+  if (const std::optional<std::string> notice = session_.take_notice()) hear(*notice);
+  for (Rail& rail : rails_) {
+    rail.link.advance(rail.theirs, wants_ && peer_wants_, now, next);
+    review(rail, now);
+  }
+  if (!wants_ || !peer_wants_) failing_since_.reset();
+  has_wanted_ = wants_;
+  tell();
+  return moved;
+}
+
+int Links::merit_of(const Rail& rail) const {
+  if (!rail.link.is_up()) return -1;
+  const PortPair ports = rail.link.ports();
+  return (is_near(ports.own) ? 2 : 0) + (their_cards_.value()[ports.theirs].is_near != 0 ? 1 : 0);
+}
+
+bool Links::write(Clock::time_point now) {
+  int best = 0;
+  for (const Rail& rail : rails_) best = most(best, merit_of(rail));
+  bool moved = false;
+  // Otherwise frames that come one at a time would all take the first.
+  const std::size_t first = first_to_write_;
+  for (std::size_t i = first; i < first + rails_.size(); ++i) {
+    Rail& rail = rails_[i % rails_.size()];
+    if (!rail.link.write(merit_of(rail) < best, now)) continue;
+    moved = true;
+    first_to_write_ = (i + 1) % rails_.size();
+  }
+  return moved;
+}
+
+void Links::post(Clock::time_point now, Clock::time_point& next) {
+  for (Rail& rail : rails_) {
+    const u64 generation = rail.link.state().generation;
+    rail.link.post(now);
+    if (rail.link.state().generation != generation) next = now;  // The peer must hear of it.
+  }
+}
+
+void Links::keep_probing(Clock::time_point now, Clock::time_point& next) {
+  if (!any_is_up()) return;
+  if (now >= probe_at_) {
+    for (Rail& rail : rails_) rail.link.probe();
+    post(now, next);
+    probe_at_ = now + kProbeGap;
+  }
+  next = least(next, probe_at_);
+}
+
+bool Links::arm(Clock::time_point now) {
+  bool any = false;
+  for (Rail& rail : rails_) any |= rail.link.arm(now);
+  return any;
+}
+
+std::string Links::text_of(const Rail& rail) const {
+  const Port& port = station_.fabric->ports()[rail.link.ports().own];
+  return fmt::format("{} over {}:{}", their_cards_.value()[rail.link.ports().theirs].address.text(),
+                     port.hca, port.number);
+}
+
+void Links::review(Rail& rail, Clock::time_point now) {
+  const u32 own = station_.own.rank;
+  if (rail.link.is_sound(now)) failing_since_.reset();
+  if (rail.link.is_up() && std::exchange(rail.is_logged_down, false)) {
+    log("rank {} has its RDMA link to rank {} at {} back", own, peer_, text_of(rail));
+  }
+  const std::optional<Link::Ending> ending = rail.link.take_ending();
+  if (!ending) return;
+  if (const std::optional<Fault>& fault = ending->fault) {
+    rail.trouble = fault->what();
+    // Keys are refused when a lane has gone with pieces still under way.
+    if (!fault->is_refusal && !std::exchange(rail.is_logged_down, true)) {
+      log("rank {} has {} RDMA link to rank {} at {}: {}", own,
+          rail.link.has_worked() ? "lost its" : "no", peer_, text_of(rail), rail.trouble);
+    }
+  }
+  check_outage(now, ending->was_sound);
+}
+
+// Only on a fault, so that a peer that is stopped, and takes no part in connecting, is not given
+// up.
+void Links::check_outage(Clock::time_point now, bool was_sound) {
+  const auto is_sound = [&](const Rail& rail) { return rail.link.is_sound(now); };
+  if (std::ranges::any_of(rails_, is_sound)) return;
+  if (!failing_since_ || was_sound) failing_since_ = now;
+  if (now - *failing_since_ < station_.link_timeout) return;
+  if (station_.verbs.use != Use::kAlways && !session_.depends_on_rdma()) return;
+  std::vector<std::string> troubles;
+  for (const Rail& rail : rails_) {
+    troubles.push_back(fmt::format("{}: {}", text_of(rail),
+                                   rail.trouble.empty() ? "the other end fails" : rail.trouble));
+  }
+  throw Unreachable(fmt::format("has been out of rank {}'s reach by RDMA for {:g} s ({})",
+                                station_.own.rank, to_seconds(station_.link_timeout),
+                                fmt::join(troubles, "; ")));
+}
+
+}  // namespace unjam::core::verbs

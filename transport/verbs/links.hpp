@@ -1,0 +1,80 @@
+#pragma once
+
+// All RDMA links to one peer. They are kept connected while both ends have lanes for each other.
+// The ends agree through the session's notices, each of which says all that its sender knows, so
+// any may be lost but the last.
+
+#include "transport/net/station.hpp"
+#include "transport/verbs/link.hpp"
+
+namespace unjam::core::verbs {
+
+// Its functions throw Malformed, or Unreachable.
+class Links {
+ public:
+  Links(int peer, const Station& station, Session& session)
+      : peer_(peer), station_(station), session_(session) {}
+
+  // Whether this end needs them. The station's fabric is final by the time that it first does.
+  void want(bool wants) { wants_ = wants && station_.fabric != nullptr, has_begun_ |= wants; }
+  bool any_is_up() const;
+  // And stay so until this end wants them again.
+  bool are_closed() const { return !wants_ && !has_wanted_; }
+  // For a peer that is lost. Nothing lands after it.
+  void clear() { rails_.clear(), has_begun_ = false; }
+
+  // These return whether anything moved. The first also connects, and lowers `next` to when it
+  // must come again.
+  bool read(Clock::time_point now, Clock::time_point& next);
+  // A frame on each link that has room. They leave together, with post().
+  bool write(Clock::time_point now);
+  void post(Clock::time_point now, Clock::time_point& next);
+  // An idle link does not notice that the other end has gone.
+  void keep_probing(Clock::time_point now, Clock::time_point& next);
+  // As QueuePair's.
+  bool arm(Clock::time_point now);
+
+ private:
+  // A notice is this, then its ports' cards, and then its links' states.
+  struct NoticeHead {
+    u32 ports;
+    u32 links;
+    u32 wants;
+  };
+
+  struct Rail {
+    Rail(Fabric& fabric, Session& session, PortPair ports) : link(fabric, session, ports) {}
+
+    Link link;
+    LinkState theirs{};
+    std::string trouble;
+    bool is_logged_down = false;
+  };
+
+  void lay_cards();
+  void hear(std::string_view notice);
+  void lay_rails();
+  void tell();
+  bool is_near(u32 port) const;
+  int merit_of(const Rail& rail) const;
+  std::string text_of(const Rail& rail) const;
+  void review(Rail& rail, Clock::time_point now);
+  void check_outage(Clock::time_point now, bool was_sound);
+
+  const int peer_;
+  const Station& station_;
+  Session& session_;
+  bool wants_ = false;
+  bool has_wanted_ = false;  // At the last read.
+  bool has_begun_ = false;
+  bool peer_wants_ = false;
+  std::vector<PortCard> own_cards_;
+  std::optional<std::vector<PortCard>> their_cards_;
+  std::deque<Rail> rails_;
+  std::size_t first_to_write_ = 0;
+  std::string notice_;
+  std::optional<Clock::time_point> failing_since_;
+  Clock::time_point probe_at_;
+};
+
+}  // namespace unjam::core::verbs

@@ -1,0 +1,55 @@
+#pragma once
+
+// RDMA ports: their addresses, and which to connect to which.
+
+#include <compare>
+
+#include "transport/net/address.hpp"
+
+namespace unjam::core::verbs {
+
+// It travels as it is.
+struct PortAddress {
+  Address gid;  // On Ethernet it is an IP address. Its `port` is not used.
+  u16 lid;
+  u8 is_ethernet;
+  u8 mtu;  // As libibverbs counts: 1 is 256 bytes, and 5 is 4096.
+
+  // "10.0.0.2" or "LID 7"
+  std::string text() const;
+};
+
+struct Port {
+  std::string hca;
+  u8 number;
+  PortAddress address;  // When the HCA was opened.
+};
+
+struct GidEntry {
+  u32 index;
+  Address gid;
+  bool is_roce_v2;
+};
+
+// Of a port on Ethernet, the one that is most likely to be routed.
+std::optional<GidEntry> best_gid(std::span<const GidEntry> table);
+
+// What a rank tells a peer of a port. It travels as it is.
+struct PortCard {
+  PortAddress address;
+  u32 is_near;  // To the rank's GPU.
+};
+
+// Indices into two lists of ports.
+struct PortPair {
+  u32 own;
+  u32 theirs;
+
+  auto operator<=>(const PortPair&) const = default;
+};
+
+// Both ends get the same pairs in the same order, if exactly one of them `leads`.
+std::vector<PortPair> pair_ports(std::span<const PortCard> own, std::span<const PortCard> theirs,
+                                 bool leads);
+
+}  // namespace unjam::core::verbs
