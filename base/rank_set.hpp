@@ -52,9 +52,7 @@ class RankSet {
   RankSet() = default;
   RankSet(std::initializer_list<int> ranks) : RankSet(std::span(ranks.begin(), ranks.end())) {}
   explicit RankSet(std::span<const int> ranks) {
-    std::vector<int> sorted(ranks.begin(), ranks.end());
-    std::ranges::sort(sorted);
-    for (const int rank : sorted) insert(rank);
+    for (const int rank : ranks) insert(rank);
   }
   // The ranks from `first` up to, but without, `end`.
   static RankSet range(int first, int end) {
@@ -97,7 +95,17 @@ class RankSet {
 
   void insert(int rank) {
     if (empty() || rank >= runs_.back().end) return append(rank, rank + 1);
-    if (!contains(rank)) *this |= range(rank, rank + 1);
+    const auto run = std::ranges::lower_bound(runs_, rank, {}, &Run::end);
+    const auto at = static_cast<u16>(rank);
+    if (run->end == at) {
+      if (++run->end != run[1].first) return;
+      run->end = run[1].end;
+      runs_.erase(run + 1);
+    } else if (run->first == at + 1) {
+      run->first = at;
+    } else if (run->first > at) {
+      runs_.insert(run, {at, static_cast<u16>(at + 1)});
+    }
   }
   void erase(int rank) {
     if (contains(rank)) *this -= range(rank, rank + 1);
