@@ -51,7 +51,12 @@ class Generator {
     core::Settings& settings = program_.settings;
     settings.policy = random_.one_of({Policy::kSticky, Policy::kSticky, Policy::kSticky,
                                       Policy::kRoundRobin, Policy::kEveryStep});
-    if (random_.percent(40)) settings.algorithm = static_cast<core::Algorithm>(random_.below(4));
+    if (random_.percent(40)) {
+      // The first two need an edge between every pair.
+      const auto first = is_large() ? core::Algorithm::kRing : core::Algorithm::kOneShot;
+      settings.algorithm = static_cast<core::Algorithm>(
+          random_.between(static_cast<int>(first), static_cast<int>(core::Algorithm::kHostTree)));
+    }
     settings.holds_syncs = !is_racy() && random_.percent(30);
     if (!is_large()) settings.max_dense = random_.one_of({1, 1, 2, 16});
     settings.max_pending = 64;

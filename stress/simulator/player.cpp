@@ -20,7 +20,7 @@ constexpr std::chrono::seconds kLongestRun{120};
 struct Stage {
   Stage(const Program& to_play, u64 seed)
       : program(to_play),
-        world(seed, program.is_large()),
+        world(seed, program.hosts, program.is_large()),
         network(world, program.hosts, program.is_large()) {}
 
   void await_begin() {
@@ -133,6 +133,10 @@ class Player {
     };
     action.kind == Action::kStart ? fill() : compute(action.stream, fill);
 
+    // Adding a call may make a lane, and a group can fail meanwhile. So that comes first.
+    for (const int call : action.calls) {
+      static_cast<void>(Batch().add(group_of(call), buffers_.at(call).call()));
+    }
     // A failed group would make a batch fail whole, and its calls on sound groups are still owed.
     std::vector<int> calls = action.calls;
     std::erase_if(calls, [&](int call) { return !note(group_of(call).status(), {call}); });

@@ -133,9 +133,9 @@ void Proxy::take(const Event& event) {
     return deliver_(event.peer, {core::Topic::kHangUp});
   }
   core::FrameReader().consume(event.bytes, link.session, world_.now());
-  for (core::Message& message : std::exchange(link.session.delivered(), {})) {
-    deliver_(event.peer, std::move(message));
-  }
+  std::deque<core::Message>& messages = link.session.delivered();
+  if (event.is_data) world_.note_progress();
+  for (; !messages.empty(); messages.pop_front()) deliver_(event.peer, std::move(messages.front()));
 }
 
 void Proxy::collect() {
@@ -169,9 +169,11 @@ void Proxy::transmit(int peer, core::Carrier& rail, const core::Session::Frame& 
   if (world_.random().percent(wire_.loss_percent)) {
     return void(events_.insert({due, {Event::kRailFailed, peer, {}, &rail}}));
   }
+  const bool is_data = frame.header.kind > core::FrameKind::kMessage;
   std::string bytes(core::bytes_of(frame.header));
   bytes.append(reinterpret_cast<const char*>(frame.body), frame.header.bytes);
-  wire_.proxies[peer]->events_.insert({due, {Event::kFrame, rank_, std::move(bytes)}});
+  wire_.proxies[peer]->events_.insert(
+      {due, {Event::kFrame, rank_, std::move(bytes), nullptr, is_data}});
   wire_.proxies[peer]->wake();
 }
 

@@ -57,6 +57,7 @@ class Proxy {
     int peer;
     std::string bytes = {};
     core::Carrier* rail = nullptr;
+    bool is_data = false;
   };
 
   Link& link_to(int peer) { return links_.try_emplace(peer, peer, mirrors_).first->second; }

@@ -17,6 +17,7 @@ constexpr u64 kStackGuardBytes = 128 * core::kKiB;
 constexpr Nanoseconds kLongestOversleep = 16ms;
 // Not all progress is noted, and oversleeping must not slow the rest to a crawl.
 constexpr Nanoseconds kPunctualTime = 30ms;
+constexpr Nanoseconds kPunctualTimeOfAHost = 100us;
 
 std::byte* map_stack() {
   void* const memory =
@@ -29,8 +30,11 @@ std::byte* map_stack() {
 
 }  // namespace
 
-World::World(u64 seed, bool is_calm)
-    : random_(~seed), hiccup_percent_(is_calm ? 0 : random_.one_of({0, 0, 1, 10})) {
+World::World(u64 seed, std::span<const int> hosts, bool is_large)
+    : host_of_(hosts),
+      is_large_(is_large),
+      random_(~seed),
+      hiccup_percent_(is_large ? 0 : random_.one_of({0, 0, 1, 10})) {
   core::simulation = this;
 }
 
@@ -51,8 +55,8 @@ bool World::run(Moment end) {
   while (alive_ != 0 && !alarms_.empty() && alarms_.top().at <= end) {
     const Alarm alarm = alarms_.top();
     alarms_.pop();
+    if (!counts(alarm)) continue;
     Fiber* const fiber = fibers_[alarm.fiber].get();
-    if (fiber == nullptr || fiber->alarm != alarm.number) continue;
     now_ = alarm.at;
     if (now_ < fiber->stopped_until) {
       set_alarm(*fiber, fiber->stopped_until + latency(*fiber));
@@ -137,10 +141,31 @@ Nanoseconds World::latency(const Fiber& fiber) {
 
 void World::sleep(const void* channel, Moment end) {
   if (end == Moment::max()) return suspend(channel, end);
+  Host& host = current_host();
+  const Nanoseconds quiet = now_ - host.progress;
   const Nanoseconds oversleep =
-      std::clamp((now_ - progress_ - kPunctualTime) / 8, 0ns, kLongestOversleep);
-  const Nanoseconds late = random_.up_to(oversleep);
+      is_large_ ? quiet - kPunctualTimeOfAHost : (quiet - kPunctualTime) / 8;
+  const Nanoseconds late = random_.up_to(std::clamp(oversleep, 0ns, kLongestOversleep));
+  if (is_large_ && late != 0ns) {
+    std::erase_if(host.overslept, [&](const Alarm& alarm) { return !counts(alarm); });
+    host.overslept.push_back({end, alarms_set_ + 1, current_->id});
+  }
   suspend(channel, core::most(end, now_) + late + latency(*current_));
+}
+
+void World::note_progress() {
+  Host& host = current_host();
+  host.progress = now_;
+  for (const Alarm& alarm : host.overslept) {
+    if (!counts(alarm) || alarm.fiber == current_->id) continue;
+    Fiber& fiber = *fibers_[alarm.fiber];
+    set_alarm(fiber, core::most(alarm.at, now_) + latency(fiber));
+  }
+  host.overslept.clear();
+}
+
+bool World::counts(const Alarm& alarm) const {
+  return fibers_[alarm.fiber] != nullptr && fibers_[alarm.fiber]->alarm == alarm.number;
 }
 
 void World::sleep_punctually(const void* channel, Moment end) {

@@ -7,6 +7,7 @@
 #include <deque>
 #include <memory>
 #include <queue>
+#include <span>
 #include <unordered_map>
 
 #include "base/simulation.hpp"
@@ -27,8 +28,9 @@ class World final : public core::Simulation {
   enum class Kind : core::u8 { kProgram, kService, kDevice };
   static constexpr int kNoRank = -1;
 
-  // In a `calm` one no thread is held up for long, which a ring through a large job would add up.
-  World(u64 seed, bool is_calm);
+  // `hosts` has each rank's. In a large job no thread is held up for long, which a ring would add
+  // up.
+  World(u64 seed, std::span<const int> hosts, bool is_large);
 
   u32 start(int rank, Kind kind, std::function<void()> body);
   // Returns false if fibers are left at `end`, or if none of them can ever run again.
@@ -44,8 +46,9 @@ class World final : public core::Simulation {
   void sleep_punctually(const void* channel, Moment end);
   // It is woken whenever a block of the rank's GPU has run.
   const void* device_channel(int rank) { return &by_rank_[rank]; }
-  // Sleeps end later the longer ago this was called, which makes long stalls cheap to simulate.
-  void note_progress() { progress_ = now_; }
+  // Sleeps end later the longer ago this was called, which makes long stalls cheap to simulate. In
+  // a large job that holds for each host by itself, and this cuts the host's late sleeps short.
+  void note_progress();
   template <class IsMet>
   void await(const void* channel, IsMet is_met) {
     while (!is_met()) sleep(channel, Moment::max());
@@ -90,7 +93,14 @@ class World final : public core::Simulation {
     }
   };
 
+  struct Host {
+    Moment progress;
+    std::vector<Alarm> overslept = {};  // With the times at which they were due.
+  };
+
   static void enter();
+  Host& current_host() { return hosts_[is_large_ ? host_of_[current_->rank] : 0]; }
+  bool counts(const Alarm& alarm) const;
   void set_alarm(Fiber& fiber, Moment at);
   void suspend(const void* channel, Moment end);
   void resume(Fiber& fiber);
@@ -98,10 +108,12 @@ class World final : public core::Simulation {
   void stop_listening(Fiber& fiber);
   Nanoseconds latency(const Fiber& fiber);
 
+  const std::span<const int> host_of_;
+  const bool is_large_;
   Random random_;
   const u64 hiccup_percent_;
   Moment now_ = Moment() + 1h;
-  Moment progress_ = now_;
+  std::vector<Host> hosts_{host_of_.size(), Host{now_}};
   std::vector<std::unique_ptr<Fiber>> fibers_{1};  // By id; null once ended.
   std::unordered_map<int, std::vector<Fiber*>> by_rank_;
   std::unordered_map<const void*, std::vector<Fiber*>> by_channel_;
