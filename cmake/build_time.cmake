@@ -6,5 +6,5 @@ foreach(target unjam_transport unjam_collectives unjam_daemon unjam unjam_harnes
 endforeach()
 # These only read the command line and print, and CLI11 and JSON are slow to optimise.
 set_source_files_properties(host_api/command/main.cpp host_api/command/bench_report.cpp
-                            host_api/command/topo.cpp
+                            host_api/command/plan.cpp host_api/command/topo.cpp
                             TARGET_DIRECTORY unjam_command PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,9 +1,11 @@
 #include "collectives/cost_model.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "collectives/hosts/itinerary.hpp"
 #include "collectives/hosts/side_lanes.hpp"
+#include "collectives/stragglers/field.hpp"
 
 namespace unjam::core {
 namespace {
@@ -120,10 +122,33 @@ bool is_outdone(const PlanRequest& request, Algorithm algorithm) {
          has_plan(request, Algorithm::kHostRing);
 }
 
+// These are never compared by cost, since that depends on speeds; see stragglers/forecast.hpp.
+PlanChoice lay_out_for_speeds(const PlanRequest& request, Algorithm algorithm) {
+  const LaneShape& shape = request.shape;
+  const u32 legs =
+      spans_hosts(request) ? Field::leg_count(*request.layout, request.reproducible) : 1;
+  const u64 worth = request.bytes / (u64{shape.members} * 4 * kKiB);
+  const u64 tickets = round_up(std::clamp<u64>(worth, 1, shape.strands), legs);
+  return {algorithm, static_cast<u8>(tickets), is_large(request), 0, true};
+}
+
 }  // namespace
+
+bool goes_sparse(const Layout& layout, u32 max_dense, std::optional<Algorithm> preferred,
+                 bool reproducible) {
+  if (layout.most_neighbours() > kMaxRanks) return false;
+  const bool needs_all_edges = reproducible || (preferred && !relays(*preferred));
+  return layout.members() > kMaxRanks ||
+         (layout.hosts() > 1 && layout.members() > max_dense && !needs_all_edges);
+}
 
 bool has_plan(const PlanRequest& request, Algorithm algorithm) {
   const Collective collective = request.collective;
+  if (follows_speeds(algorithm)) {
+    const bool is_meshed = !request.is_sparse || request.layout->has_meshed_rails();
+    return collective == Collective::kAllReduce && request.shape.members > 1 &&
+           (is_meshed || algorithm == Algorithm::kOptcc);
+  }
   if (algorithm == Algorithm::kHostTree && collective == Collective::kBarrier) {
     return request.is_sparse;
   }
@@ -137,6 +162,7 @@ bool has_plan(const PlanRequest& request, Algorithm algorithm) {
 }
 
 PlanChoice estimate(const PlanRequest& request, Algorithm algorithm) {
+  if (follows_speeds(algorithm)) return lay_out_for_speeds(request, algorithm);
   const LaneShape& shape = request.shape;
   const Rates& rates = request.rates;
   const Load load = spans_hosts(request) ? load_on_hosts(request, algorithm)

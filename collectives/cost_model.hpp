@@ -49,6 +49,13 @@ struct PlanChoice {
   bool is_listed = false;
 };
 
+constexpr u32 kUsualMaxDense = 16;
+
+// Whether a group's lanes hold just each member's neighbours. If not, it can have at most
+// kMaxRanks.
+bool goes_sparse(const Layout& layout, u32 max_dense, std::optional<Algorithm> preferred,
+                 bool reproducible);
+
 // Whether a ring is worth running on every rail.
 constexpr bool spreads_over_rails(u64 bytes) { return bytes > kLargeCallBytes; }
 

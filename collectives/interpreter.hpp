@@ -74,9 +74,9 @@ class Interpreter {
       space_.step = step_of(moves);
     }
     for (u32 i = team_.rank(); i < moves; i = next_of_few<Team>(i)) {
-      space_.moves[i] =
-          is_listed() ? slice_of(fetch_alone(space_.listed_moves[i]), listed.slices, listed.slice)
-                      : move_of(plan, i);
+      space_.moves[i] = is_listed() ? cut_to_size(fetch_alone(space_.listed_moves[i]), listed,
+                                                  plan.bytes, plan.tickets, plan.ticket)
+                                    : move_of(plan, i);
     }
     team_.sync();
     for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
@@ -172,13 +172,13 @@ class Interpreter {
   UNJAM_PORTABLE Step step_of(u32 moves) const {
     const Operation& operation = space_.work.operation;
     const u16 group_size = is_listed() ? space_.listed.members : shape().members;
+    const bool relayed = is_listed() ? space_.listed.relayed : relays(operation.algorithm);
     return {space_.transfers.data(),
             space_.link.source.data(),
             space_.link.target.data(),
             moves,
             shape().self,
-            {operation.type, operation.op, group_size, relays(operation.algorithm),
-             space_.scale.data()}};
+            {operation.type, operation.op, group_size, relayed, space_.scale.data()}};
   }
 
   UNJAM_PORTABLE bool uses_wide() const { return cursor_.wide && space_.work.operation.large; }

@@ -10,7 +10,9 @@ namespace unjam::core {
 struct ListedTicket {
   u32 moves_at;   // In bytes from the first entry, like the next.
   u32 splits_at;  // Or 0.
-  u32 stride;
+  u16 stride;
+  bool relayed;    // See relays().
+  bool is_scaled;  // Its moves cover the ticket's own slice of the buffer, whatever `slice` says.
   u16 move_count;
   u16 members;  // Of the group; the lane may have fewer.
   u32 slice;    // Of each move's region.
@@ -18,6 +20,13 @@ struct ListedTicket {
   void* side_lane;  // If not null, the ticket's messages go over this Lane instead of the call's.
 };
 static_assert(sizeof(ListedTicket) == 32);
+
+// A listed move, cut down to the part of a call of `bytes` that falls to one of its tickets.
+UNJAM_PORTABLE Move cut_to_size(const Move& move, const ListedTicket& entry, u64 bytes, u32 tickets,
+                                u32 index) {
+  return entry.is_scaled ? fitted(move, part_of(bytes, tickets, index))
+                         : slice_of(move, entry.slices, entry.slice);
+}
 
 // The entry for a call's `index`th ticket. In whole turns, an entry keeps to one strand from call
 // to call, which gives a side lane one user at a time.

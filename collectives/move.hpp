@@ -41,6 +41,9 @@ struct Move {
   u64 bytes;
   u32 phase;
   Action action;
+  // By how many 65536ths its chunks are shorter than a slot, so that it keeps pace with longer
+  // moves.
+  u16 thinning = 0;
 
   // The verbs that plans are spelled in.
   UNJAM_PORTABLE Move& read(u64 at) { return input_at = at, *this; }
@@ -65,6 +68,23 @@ UNJAM_PORTABLE Move slice_of(Move move, u32 slices, u32 index) {
   if (move.input_at != kNowhere) move.input_at += slice.at;
   if (move.output_at != kNowhere) move.output_at += slice.at;
   move.bytes = slice.bytes;
+  return move;
+}
+
+// A *scaled* move serves calls of any size: its offsets and length are in parts of this.
+constexpr u32 kWholeBits = 20;
+constexpr u64 kWhole = u64{1} << kWholeBits;
+
+// Fits a scaled move, which reads and writes the same region if both, to a slice of the buffer.
+UNJAM_PORTABLE Move fitted(Move move, Region slice) {
+  const auto cut_at = [&](u64 parts) {
+    return parts == kWhole ? slice.bytes : (slice.bytes / 16 * parts >> kWholeBits) * 16;
+  };
+  const u64 first = least(move.input_at, move.output_at);
+  const u64 begin = cut_at(first);
+  move.bytes = cut_at(first + move.bytes) - begin;
+  if (move.input_at != kNowhere) move.input_at = slice.at + begin;
+  if (move.output_at != kNowhere) move.output_at = slice.at + begin;
   return move;
 }
 
@@ -99,8 +119,14 @@ struct Chunk {
   bool done;  // It has nothing in this step or in any later one.
 };
 
-UNJAM_PORTABLE Chunk chunk_in_step(const Move& move, u64 step, u32 stride, u32 chunk_bytes) {
+UNJAM_PORTABLE u32 chunk_bytes_of(const Move& move, u32 slot_bytes) {
+  if (move.thinning == 0) return slot_bytes;
+  return slot_bytes - (low_half(u64{slot_bytes} * move.thinning >> 16) & ~15U);
+}
+
+UNJAM_PORTABLE Chunk chunk_in_step(const Move& move, u64 step, u32 stride, u32 slot_bytes) {
   if (step < move.phase) return {0, 0, move.bytes == 0};
+  const u32 chunk_bytes = chunk_bytes_of(move, slot_bytes);
   const u64 since = step - move.phase;
   const u64 round = stride <= 2 ? (since + stride - 1) >> (stride - 1) : divide_up(since, stride);
   const u64 offset = round * chunk_bytes;

@@ -14,6 +14,9 @@ enum class Algorithm : u8 {
   kHostRing,
   kHostTree,
   kSpanning,
+  // These also follow the rates of its links; see collectives/stragglers/.
+  kOptcc,
+  kWeighted,
   // What the daemon knows of those, and of a ring that does; see collectives/listing.hpp.
   kListed,
 };
@@ -69,7 +72,13 @@ UNJAM_PORTABLE constexpr bool is_pairwise(Collective collective) {
 }
 
 // Whether partial results travel between ranks, and so get rounded on the way.
-UNJAM_PORTABLE constexpr bool relays(Algorithm algorithm) { return algorithm >= Algorithm::kRing; }
+UNJAM_PORTABLE constexpr bool relays(Algorithm algorithm) {
+  return algorithm >= Algorithm::kRing && algorithm != Algorithm::kWeighted;
+}
+
+constexpr bool follows_speeds(Algorithm algorithm) {
+  return algorithm == Algorithm::kOptcc || algorithm == Algorithm::kWeighted;
+}
 
 // How many times `count` elements a rank's buffers hold; 0 for one that it does not use.
 struct Extent {

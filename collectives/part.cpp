@@ -5,13 +5,15 @@
 namespace unjam::core {
 
 Part part_in(const Itinerary& itinerary, u32 index, const Trip& trip) {
-  const Itinerary::Ticket& ticket = itinerary.tickets[index];
-  const Leg& leg = itinerary.legs[ticket.leg];
+  const Leg& leg = itinerary.legs[itinerary.tickets[index].leg];
+  const ListedTicket entry = entry_in(itinerary, index, trip.layout.members());
+  const auto tickets = static_cast<u32>(itinerary.tickets.size());
   Part part{{},
             leg.stride,
             leg.side_lane < 0 ? trip.roster : side_roster(trip.layout, trip.self, leg.side_lane)};
-  for (const Move& move : leg.moves)
-    part.moves.push_back(slice_of(move, ticket.slices, ticket.slice));
+  for (const Move& move : leg.moves) {
+    part.moves.push_back(cut_to_size(move, entry, trip.bytes, tickets, index));
+  }
   return part;
 }
 

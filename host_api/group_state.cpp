@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "collectives/stragglers/forecast.hpp"
 #include "host_api/rank.hpp"
 
 namespace unjam::core {
@@ -23,17 +24,24 @@ Layout layout_of(std::span<const int> ranks, const Rank& rank) {
 }
 
 bool should_be_sparse(const Layout& layout, const Settings& settings) {
-  constexpr u32 kMostOnOneHost = kMaxRanks - kFarNeighbours;
-  const bool fits = layout.fullest_host() <= kMostOnOneHost;
-  if (layout.members() <= kMaxRanks) {
-    const bool needs_all_edges =
-        settings.reproducible || (settings.algorithm && !relays(*settings.algorithm));
-    return layout.hosts() > 1 && layout.members() > settings.max_dense && fits && !needs_all_edges;
-  }
-  if (fits) return true;
+  if (goes_sparse(layout, settings.max_dense, settings.algorithm, settings.reproducible))
+    return true;
+  if (layout.members() <= kMaxRanks) return false;
   fail(Code::kInvalidArgument,
        "a group of more than {} ranks can have at most {} on one host, but this one has {}",
-       kMaxRanks, kMostOnOneHost, layout.fullest_host());
+       kMaxRanks, kMaxRanks - kFarNeighbours, layout.fullest_host());
+}
+
+std::vector<Speed> speeds_set_for(std::span<const int> ranks, const Layout& layout,
+                                  const Settings& settings) {
+  if (settings.speeds.empty()) return {};
+  std::vector<Speed> speeds;
+  for (const int member : ranks) {
+    const auto found = settings.speeds.find(member);
+    speeds.push_back(found != settings.speeds.end() ? found->second : kFullSpeed);
+  }
+  speeds = levelled(layout, std::move(speeds));
+  return std::ranges::min(speeds) < kFullSpeed ? speeds : std::vector<Speed>{};
 }
 
 }  // namespace
@@ -45,7 +53,8 @@ GroupState::GroupState(u64 group_key, std::vector<int> members, const Rank& rank
       rank_set(ranks),
       layout(layout_of(ranks, rank)),
       is_sparse(should_be_sparse(layout, rank.settings)),
-      roster(is_sparse ? Roster::sparse(layout, self) : Roster::dense(size())) {
+      roster(is_sparse ? Roster::sparse(layout, self) : Roster::dense(size())),
+      set_speeds(speeds_set_for(ranks, layout, rank.settings)) {
   for (const u32 member : roster.members()) contacts.insert(ranks[member]);
 
   u64 places = 0;

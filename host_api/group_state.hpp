@@ -150,6 +150,7 @@ struct GroupState {
   const Layout layout;
   const bool is_sparse;
   const Roster roster;
+  const std::vector<Speed> set_speeds;  // By member, if UNJAM_RATES makes them unequal.
   bool internal = false;
   Where where;          // Of inboxes.
   Where staging_where;  // Of wide slots between this host's members.
@@ -175,6 +176,8 @@ struct GroupState {
   RankSet left_with_graphs;  // Members that have left, and whose calls nobody could count.
 
   std::mutex plans_mutex;
+  // Under plans_mutex, once a call has needed it; see plan_for_speeds.
+  std::optional<std::optional<Algorithm>> for_set_speeds;
   std::unordered_map<u64, std::shared_ptr<const CachedPlan>> plans;  // Under plans_mutex.
 };
 

@@ -16,10 +16,9 @@ HostLane& LaneBuilder::add(const LaneShape& shape, u64 key) {
 
 HostLane& LaneBuilder::add_collective_lane(bool tagged) {
   const u32 self = group_.roster.index_of(group_.self);
-  HostLane& lane = add(
-      group_.is_sparse ? sparse_lane(group_.layout.fullest_host() + kFarNeighbours, self, tagged)
-                       : collective_lane(group_.size(), self, tagged),
-      group_.lane_key(tagged));
+  HostLane& lane = add(group_.is_sparse ? sparse_lane(group_.layout.most_neighbours(), self, tagged)
+                                        : collective_lane(group_.size(), self, tagged),
+                       group_.lane_key(tagged));
   lane.roster = group_.roster.members();
   return lane;
 }

@@ -1,17 +1,21 @@
 #include "host_api/planning.hpp"
 
 #include "collectives/hosts/side_lanes.hpp"
+#include "collectives/stragglers/forecast.hpp"
 
 namespace unjam::core {
 namespace {
 
 constexpr std::size_t kCachedPlans = 1024;
 
-std::vector<u64> list_moves(Request& request, const PlanChoice& choice, u64 bytes) {
+std::vector<u64> list_moves(Request& request, const PlanRequest& asked, const PlanChoice& choice) {
+  const u64 bytes = asked.bytes;
   const GroupState& group = *request.group;
   const Operation& operation = request.operation;
-  const Trip trip{group.layout,   group.roster, static_cast<u32>(group.self), operation.collective,
-                  operation.root, bytes,        spreads_over_rails(bytes)};
+  const Trip trip{
+      group.layout,      group.roster, static_cast<u32>(group.self), operation.collective,
+      operation.root,    bytes,        spreads_over_rails(bytes),    group.set_speeds,
+      asked.reproducible};
   if (!is_all_to_all(operation.collective)) {
     Itinerary itinerary = itinerary_of(trip, choice.algorithm);
     itinerary.share_out(choice.tickets);
@@ -52,12 +56,22 @@ void plan_request(const Settings& settings, Request& request) {
   const bool has_layout = !is_pairwise(operation.collective) &&
                           (group.layout.hosts() > 1 || !group.layout.is_in_order());
   // Both ends of a pair lane must plan alike.
-  const PlanChoice choice = choose_plan({signature_of(operation, 0).collective, bytes, shape,
-                                         group.rates, settings.algorithm, settings.reproducible,
-                                         has_layout ? &group.layout : nullptr, is_sparse});
+  const PlanRequest asked{signature_of(operation, 0).collective,
+                          bytes,
+                          shape,
+                          group.rates,
+                          settings.algorithm,
+                          settings.reproducible,
+                          has_layout ? &group.layout : nullptr,
+                          is_sparse};
+  PlanChoice choice = choose_plan(asked);
+  if (!group.set_speeds.empty() && is_steerable(asked)) {
+    if (!group.for_set_speeds) group.for_set_speeds = plan_for_speeds(asked, group.set_speeds);
+    if (*group.for_set_speeds) choice.algorithm = **group.for_set_speeds, choice.is_listed = true;
+  }
   adopt(operation, choice);
   auto plan = std::make_shared<CachedPlan>(CachedPlan{choice, lay_out_express(operation, shape)});
-  if (choice.is_listed) plan->listing = list_moves(request, choice, bytes);
+  if (choice.is_listed) plan->listing = list_moves(request, asked, choice);
   request.plan = plan;
   if (choice.is_listed && operation.collective == Collective::kAllToAllUneven) return;
   if (group.plans.size() == kCachedPlans) group.plans.clear();

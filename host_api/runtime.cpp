@@ -21,6 +21,7 @@ struct Card {
   u8 reproducible;
   u8 host_links;
   u32 max_dense;
+  u64 rates;
   u32 size;
   u32 host;  // Its lowest rank.
   u64 nonce;
@@ -57,6 +58,12 @@ struct Undrained {
 Undrained& undrained() {
   static auto* list = new Undrained;
   return *list;
+}
+
+u64 digest_of_rates(const Settings& settings) {
+  u64 digest = settings.adapts ? 1 : 0;
+  for (const auto& [rank, speed] : settings.speeds) digest = mix(digest, pack(rank, speed));
+  return digest;
 }
 
 }  // namespace
@@ -126,6 +133,7 @@ void Runtime::agree_with_peers() {
                  settings.reproducible,
                  settings.host_links,
                  settings.max_dense,
+                 digest_of_rates(settings),
                  static_cast<u32>(rank.size),
                  static_cast<u32>(near.front()),
                  random_key()[0],
@@ -142,12 +150,17 @@ void Runtime::agree_with_peers() {
                           : card.reproducible != own.reproducible ? "UNJAM_REPRODUCIBLE"
                           : card.host_links != own.host_links     ? "UNJAM_LINK"
                           : card.max_dense != own.max_dense       ? "UNJAM_MAX_DENSE"
+                          : card.rates != own.rates               ? "UNJAM_RATES"
                                                                   : nullptr;
     if (differs != nullptr) {
       fail(Code::kInvalidSetting, "rank {} and rank {} differ in {}", rank.rank, peer, differs);
     }
     hosts.push_back(static_cast<int>(card.host));
     locales.push_back(card.locale);
+  }
+  if (!settings.speeds.empty() && settings.speeds.rbegin()->first >= static_cast<u32>(rank.size)) {
+    fail(Code::kInvalidSetting, "UNJAM_RATES names rank {}, but the job has ranks 0 to {}",
+         settings.speeds.rbegin()->first, rank.size - 1);
   }
   rank.exchange.set_most_direct(settings.max_dense);
   u64 reached = 0;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/fail.hpp"
+#include "collectives/algorithm_names.hpp"
 #include "transport/topology/machine.hpp"
 #include "transport/verbs/fabric.hpp"
 
@@ -40,7 +41,7 @@ class Source {
 
   template <class Value>
   void choose(const char* name, Value& value,
-              std::initializer_list<std::pair<std::string_view, Value>> choices) {
+              const std::vector<std::pair<std::string_view, Value>>& choices) {
     const auto given = text(name);
     if (!given) return;
     std::string word = *given;
@@ -131,6 +132,19 @@ void read_network(Source& source, NetworkSettings& network) {
   read_verbs(source, network.verbs);
 }
 
+void read_plans(Source& source, Settings& settings) {
+  std::vector<std::pair<std::string_view, std::optional<Algorithm>>> names{{"auto", std::nullopt}};
+  for (const auto& [name, algorithm] : kAlgorithmNames) names.emplace_back(name, algorithm);
+  source.choose("UNJAM_ALGO", settings.algorithm, names);
+
+  const std::string rates = source.text("UNJAM_RATES").value_or("auto");
+  settings.adapts = rates == "auto";
+  if (settings.adapts || rates == "off") return;
+  const std::optional<SpeedsByRank> speeds = parse_speeds(rates);
+  if (!speeds) refuse("UNJAM_RATES", rates, fmt::format("auto, off or {}", kSpeedsSyntax));
+  settings.speeds = *speeds;
+}
+
 void read_topology(Source& source, TopologySettings& settings) {
   using enum TopologySettings::Mode;
   source.choose("UNJAM_TOPOLOGY", settings.mode, {{"auto", kAuto}, {"log", kLog}, {"off", kOff}});
@@ -172,14 +186,7 @@ Settings read_settings(const Options& options) {
   source.choose(
       "UNJAM_DEVICE", settings.device,
       {{"auto", DeviceKind::kAuto}, {"cpu", DeviceKind::kCpu}, {"cuda", DeviceKind::kCuda}});
-  source.choose("UNJAM_ALGO", settings.algorithm,
-                {{"auto", std::nullopt},
-                 {"ring", Algorithm::kRing},
-                 {"tree", Algorithm::kTree},
-                 {"host_ring", Algorithm::kHostRing},
-                 {"host_tree", Algorithm::kHostTree},
-                 {"one_shot", Algorithm::kOneShot},
-                 {"two_shot", Algorithm::kTwoShot}});
+  read_plans(source, settings);
   source.choose("UNJAM_REPRODUCIBLE", settings.reproducible, {{"0", false}, {"1", true}});
   source.choose("UNJAM_LINK", settings.host_links, {{"auto", false}, {"host", true}});
   source.choose("UNJAM_HOLD_SYNCS", settings.holds_syncs, {{"0", false}, {"1", true}});

@@ -5,6 +5,8 @@
 #include <optional>
 
 #include "base/clock.hpp"
+#include "collectives/cost_model.hpp"
+#include "collectives/stragglers/speeds.hpp"
 #include "scheduler/policy.hpp"
 #include "transport/net/root.hpp"
 #include "unjam/context.hpp"
@@ -23,12 +25,14 @@ struct Settings {
   DeviceKind device = DeviceKind::kAuto;
   std::optional<Algorithm> algorithm;
   bool reproducible = false;
+  SpeedsByRank speeds;  // Set by hand.
+  bool adapts = true;   // To measured speeds.
   bool host_links = false;
   bool holds_syncs = false;
   bool rescues = true;
   Policy policy = Policy::kSticky;
   std::optional<u32> max_blocks;
-  u32 max_dense = 16;
+  u32 max_dense = kUsualMaxDense;
   u32 max_pending = 32768;
   Nanoseconds timeout = std::chrono::seconds(600);
   Nanoseconds stall_report = std::chrono::seconds(10);

@@ -137,8 +137,8 @@ class Runner {
   // The link numbers only the turns that it sees. The claim on the strand covers its side lanes.
   UNJAM_PORTABLE void follow_listing(Assignment& work) {
     ListedTicket* const listing = work.operation.listing;
-    const ListedTicket listed = fetch_alone(
-        listing[entry_of(work.index, work.operation.tickets, work.end.strand, space_.strands)]);
+    work.index = entry_of(work.index, work.operation.tickets, work.end.strand, space_.strands);
+    const ListedTicket listed = fetch_alone(listing[work.index]);
     auto* const tables = reinterpret_cast<std::byte*>(listing);
     space_.interpreter.listed = listed;
     space_.interpreter.listed_moves = reinterpret_cast<Move*>(tables + listed.moves_at);

@@ -6,14 +6,17 @@
 
 #include "base/fail.hpp"
 #include "collectives/hosts/routes.hpp"
-#include "collectives/listing.hpp"
+#include "collectives/stragglers/optcc.hpp"
+#include "collectives/stragglers/weighted.hpp"
 
 namespace unjam::core {
 
 Roster Roster::dense(u32 members) {
   std::vector<u32> all(members);
   std::iota(all.begin(), all.end(), 0);
-  return Roster(std::move(all));
+  Roster roster(std::move(all));
+  roster.is_dense_ = true;
+  return roster;
 }
 
 Roster Roster::sparse(const Layout& layout, u32 self) {
@@ -51,6 +54,8 @@ Itinerary itinerary_of(const Trip& trip, Algorithm algorithm) {
     case Algorithm::kHostRing: return {ring_of_hosts(trip)};
     case Algorithm::kHostTree: return {trees_of_hosts(trip)};
     case Algorithm::kSpanning: return {along_spanning_tree(trip)};
+    case Algorithm::kOptcc: return {optcc(trip)};
+    case Algorithm::kWeighted: return {weighted_direct(trip)};
     default: break;
   }
   std::vector<Leg> legs(tickets_per_slice(algorithm));
@@ -64,6 +69,22 @@ Itinerary itinerary_of(const Trip& trip, Algorithm algorithm) {
   return {std::move(legs)};
 }
 
+ListedTicket entry_in(const Itinerary& itinerary, u32 index, u32 members) {
+  const Itinerary::Ticket& ticket = itinerary.tickets[index];
+  const Leg& leg = itinerary.legs[ticket.leg];
+  static_assert(4 * kMaxJobRanks <= 0xffff, "a ring of hosts has the longest stride");
+  return {0,
+          0,
+          static_cast<u16>(leg.stride),
+          leg.relayed,
+          leg.is_scaled,
+          static_cast<u16>(leg.moves.size()),
+          static_cast<u16>(members),
+          ticket.slice,
+          ticket.slices,
+          nullptr};
+}
+
 std::vector<u64> list(const Itinerary& itinerary, u32 members, std::span<void* const> side_lanes) {
   std::vector<u64> words(itinerary.tickets.size() * sizeof(ListedTicket) / sizeof(u64));
   const auto append = [&]<class Record>(const std::vector<Record>& table) {
@@ -73,16 +94,18 @@ std::vector<u64> list(const Itinerary& itinerary, u32 members, std::span<void* c
     std::memcpy(&words[end], table.data(), table.size() * sizeof(Record));
     return static_cast<u32>(end * sizeof(u64));
   };
-  std::vector<ListedTicket> by_leg;
+  std::vector<std::pair<u32, u32>> tables;
+  tables.reserve(itinerary.legs.size());
   for (const Leg& leg : itinerary.legs) {
-    by_leg.push_back({append(leg.moves), append(leg.splits), leg.stride,
-                      static_cast<u16>(leg.moves.size()), static_cast<u16>(members), 0, 1,
-                      leg.side_lane < 0 ? nullptr : side_lanes[leg.side_lane]});
+    const u32 moves_at = append(leg.moves);
+    tables.emplace_back(moves_at, append(leg.splits));
   }
-  for (std::size_t i = 0; i < itinerary.tickets.size(); ++i) {
-    ListedTicket entry = by_leg[itinerary.tickets[i].leg];
-    entry.slice = itinerary.tickets[i].slice;
-    entry.slices = itinerary.tickets[i].slices;
+  for (u32 i = 0; i < itinerary.tickets.size(); ++i) {
+    const u32 leg = itinerary.tickets[i].leg;
+    ListedTicket entry = entry_in(itinerary, i, members);
+    std::tie(entry.moves_at, entry.splits_at) = tables[leg];
+    if (const int side = itinerary.legs[leg].side_lane; side >= 0)
+      entry.side_lane = side_lanes[side];
     std::memcpy(&words[i * sizeof entry / sizeof(u64)], &entry, sizeof entry);
   }
   return words;

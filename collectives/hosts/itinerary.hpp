@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "collectives/hosts/layout.hpp"
+#include "collectives/listing.hpp"
 #include "collectives/plan.hpp"
 
 namespace unjam::core {
@@ -21,6 +22,7 @@ class Roster {
   static Roster sparse(const Layout& layout, u32 self);
   explicit Roster(std::vector<u32> members) : members_(std::move(members)) {}
 
+  bool is_dense() const { return is_dense_; }
   std::span<const u32> members() const { return members_; }
   // These throw unless the lane holds that member.
   u32 index_of(u32 member) const;
@@ -29,6 +31,7 @@ class Roster {
 
  private:
   std::vector<u32> members_;
+  bool is_dense_ = false;
 };
 
 // Moves that one ticket can run. Their masks go by the roster, or by the side lane's.
@@ -37,6 +40,12 @@ struct Leg {
   u32 stride = 1;
   std::vector<PeerSplit> splits = {};  // By index in the lane, for an uneven all-to-all.
   int side_lane = -1;
+  bool relayed = true;
+  bool is_scaled = false;
+
+  void add(const Move& move) {
+    if (move.bytes != 0) moves.push_back(move);
+  }
 };
 
 struct Itinerary {
@@ -53,18 +62,28 @@ struct Itinerary {
   std::vector<Ticket> tickets = {};
 };
 
+// The rate of a member's link, in thousandths of the fastest. Whole numbers give every member the
+// same plan.
+using Speed = u16;
+constexpr Speed kFullSpeed = 1000;
+
 struct Trip {
   const Layout& layout;
   const Roster& roster;
   u32 self;
   Collective collective;
   u32 root;
-  u64 bytes;     // Of `count` elements.
-  bool spreads;  // Worth a ring for each rail.
+  u64 bytes;                           // Of `count` elements.
+  bool spreads;                        // Worth a ring for each rail.
+  std::span<const Speed> speeds = {};  // By member; empty if all are equal.
+  bool reproducible = false;
 };
 
 // The number of legs is the same for all members. It leaves the tickets to the caller.
 Itinerary itinerary_of(const Trip& trip, Algorithm algorithm);
+
+// A ticket's entry, without the addresses in it.
+ListedTicket entry_in(const Itinerary& itinerary, u32 index, u32 members);
 
 // As collectives/listing.hpp describes it.
 std::vector<u64> list(const Itinerary& itinerary, u32 members, std::span<void* const> side_lanes);

@@ -11,8 +11,10 @@
 namespace unjam::core {
 
 // Beside its host's members, a rank has at most so many neighbours: two in a ring through all
-// members, two in a ring of hosts, and four in two trees.
-constexpr u32 kFarNeighbours = 8;
+// members, four in a ring of hosts that may skip one, and four in two trees.
+constexpr u32 kFarNeighbours = 10;
+// With so few hosts, it has all of its rail instead.
+constexpr u32 kMostMeshedHosts = 16;
 
 class Layout {
  public:
@@ -35,6 +37,13 @@ class Layout {
   u32 rails() const { return rails_; }
   // That member of each host.
   std::vector<u32> rail(u32 index) const;
+  bool has_meshed_rails() const {
+    return hosts() <= kMostMeshedHosts && fullest_host_ + hosts() + 1 <= kMaxRanks;
+  }
+  // The most that any member has, itself included.
+  u32 most_neighbours() const {
+    return fullest_host_ + (has_meshed_rails() ? hosts() + 1 : kFarNeighbours);
+  }
   // All members, in a ring that enters each host on that rail and leaves it once.
   std::vector<u32> ring(u32 rail) const;
   // Whether there is just one ring, and it goes in the order of the members.

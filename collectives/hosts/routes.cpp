@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "collectives/hosts/crew.hpp"
+
 namespace unjam::core {
 namespace {
 
@@ -29,63 +31,15 @@ PlanAlong plan_along(const Trip& trip, Algorithm algorithm, std::span<const u32>
           [&trip](u32 member) { return trip.roster.mask_of(member); }};
 }
 
-void add(Leg& leg, const Move& move) {
-  if (move.bytes != 0) leg.moves.push_back(move);
+PlanAlong plan_of_host(const Trip& trip, const Crew& crew, Algorithm algorithm) {
+  PlanAlong plan = plan_along(trip, algorithm, crew.line(), crew.speaker(), crew.slice().bytes);
+  plan.mask_of = [&crew](u32 member) { return crew.mask_of(member); };
+  return plan;
 }
 
-// Turns the moves that a host would make if it were one rank into those of one of its members.
-// Each of the host's steps becomes two, so that an edge inside the host carries an input in one and
-// a result in the other.
-class Crew {
- public:
-  Crew(const Trip& trip, u32 rail)
-      : trip_(trip),
-        line_(trip.layout.rail(rail)),
-        speaker_(trip.layout.beside(trip.self)[rail]),
-        slice_(part_of(trip.bytes, trip.layout.rails(), rail)),
-        mates_(trip.roster.mask_of(trip.layout.beside(trip.self)) &
-               ~trip.roster.mask_of(trip.self)) {
-    for (const u32 member : trip.roster.members()) {
-      if (trip.layout.beside(member).size() > 1) with_mates_ |= trip.roster.mask_of(member);
-    }
-  }
-
-  PlanAlong plan_of_host(Algorithm algorithm) const {
-    PlanAlong plan = plan_along(trip_, algorithm, line_, speaker_, slice_.bytes);
-    // The others have no edges on this rail, and look only at what a move reads and writes.
-    if (speaker_ != trip_.self) plan.mask_of = [](u32 /*member*/) { return only(0); };
-    return plan;
-  }
-
-  void take_part(Leg& leg, Move move) const {
-    const bool reads = move.input_at != kNowhere;
-    const bool writes = move.output_at != kNowhere;
-    if (reads) move.input_at += slice_.at;
-    if (writes) move.output_at += slice_.at;
-    if (speaker_ != trip_.self) {
-      const u64 speaker = trip_.roster.mask_of(speaker_);
-      if (reads) add(leg, in_phase(2 * move.phase, move.bytes).read(move.input_at).send(speaker));
-      if (!writes) return;
-      return add(leg,
-                 in_phase(2 * move.phase + 2, move.bytes).receive(speaker).write(move.output_at));
-    }
-    move.phase = 2 * move.phase + 1;
-    if (reads && (move.from | mates_) != 0) {
-      move.reduce(move.action == Action::kFinish, move.partial | (move.from & with_mates_));
-      move.from |= mates_;
-    }
-    if (writes) move.to |= mates_;
-    add(leg, move);
-  }
-
- private:
-  const Trip& trip_;
-  const std::vector<u32> line_;
-  const u32 speaker_;
-  const Region slice_;
-  const u64 mates_;
-  u64 with_mates_ = 0;  // Whatever these send has been reduced inside their host.
-};
+Crew crew_of_rail(const Trip& trip, u32 rail) {
+  return {trip, rail, part_of(trip.bytes, trip.layout.rails(), rail)};
+}
 
 // A barrier must reach every member, so it is an all-reduce of a few bytes whose result is dropped.
 std::vector<Leg> barrier(Trip trip) {
@@ -170,7 +124,7 @@ std::vector<Leg> ring_through_hosts(const Trip& trip) {
     for (u32 hop = 0; hop < Ring::move_count(plan); ++hop) {
       Leg& leg = legs[Ring::owner(plan, hop) % hands * rings + ring];
       leg.stride = Ring::stride(plan);
-      add(leg, slice_of(Ring::move(plan, hop), rings, ring));
+      leg.add(slice_of(Ring::move(plan, hop), rings, ring));
     }
   }
   return legs;
@@ -180,8 +134,8 @@ std::vector<Leg> ring_of_hosts(const Trip& trip) {
   const u32 rails = trip.layout.rails();
   std::vector<Leg> legs(divide_up(trip.layout.hosts(), kMaxMoves / 2 / rails));
   for (u32 rail = 0; rail < rails; ++rail) {
-    const Crew crew(trip, rail);
-    const PlanAlong plan = crew.plan_of_host(Algorithm::kRing);
+    const Crew crew = crew_of_rail(trip, rail);
+    const PlanAlong plan = plan_of_host(trip, crew, Algorithm::kRing);
     for (u32 hop = 0; hop < Ring::move_count(plan); ++hop) {
       Leg& leg = legs[Ring::owner(plan, hop) % legs.size()];
       leg.stride = 2 * Ring::stride(plan);
@@ -195,8 +149,8 @@ std::vector<Leg> trees_of_hosts(const Trip& trip) {
   if (trip.collective == Collective::kBarrier) return barrier(trip);
   std::vector<Leg> legs(2);
   for (u32 rail = 0; rail < trip.layout.rails(); ++rail) {
-    const Crew crew(trip, rail);
-    PlanAlong plan = crew.plan_of_host(Algorithm::kTree);
+    const Crew crew = crew_of_rail(trip, rail);
+    PlanAlong plan = plan_of_host(trip, crew, Algorithm::kTree);
     for (; plan.ticket < legs.size(); ++plan.ticket) {
       legs[plan.ticket].stride = 2 * Tree::stride(plan);
       for (u32 i = 0; i < Tree::move_count(plan); ++i) {
@@ -215,7 +169,7 @@ std::vector<Leg> along_spanning_tree(const Trip& trip) {
   const u32 hands = low_half(divide_up(members, kMaxMoves));
   std::vector<Leg> legs(hands, {{}, low_half(divide_up(members, hands))});
   for (u32 owner = 0; owner < members; ++owner) {
-    add(legs[owner % hands], tree.relay(owner, owner / hands));
+    legs[owner % hands].add(tree.relay(owner, owner / hands));
   }
   return legs;
 }
@@ -238,7 +192,16 @@ std::vector<u32> far_neighbours(const Layout& layout, u32 self) {
   };
   for (u32 rail = 0; rail < layout.rails(); ++rail) {
     visit(layout.ring(rail), false);
-    visit(layout.rail(rail), true);
+    const std::vector<u32> line = layout.rail(rail);
+    visit(line, true);
+    // The plans for stragglers need the whole rail, or else a way round each neighbour.
+    const u32 place = place_in(line, self);
+    if (place == line.size()) continue;
+    for (u32 ahead = 1; ahead < line.size(); ++ahead) {
+      if (layout.has_meshed_rails() || ahead == 2 || ahead + 2 == line.size()) {
+        note(line[(place + ahead) % line.size()]);
+      }
+    }
   }
   return found;
 }

@@ -21,11 +21,11 @@ add_library(
 target_link_libraries(unjam_harness PUBLIC unjam::unjam ${UNJAM_FMT}
                       PRIVATE unjam_options CUDA::cudart_static)
 
-add_executable(unjam_command bench.cpp bench_report.cpp demo.cpp gpt2.cpp main.cpp run.cpp
-                             status.cpp topo.cpp)
+add_executable(unjam_command bench.cpp bench_report.cpp demo.cpp gpt2.cpp main.cpp plan.cpp
+                             run.cpp status.cpp topo.cpp)
 set_target_properties(unjam_command PROPERTIES OUTPUT_NAME unjam)
 target_link_libraries(unjam_command PRIVATE unjam_scenarios unjam_harness unjam_options
-                                            unjam_topology CLI11::CLI11
+                                            unjam_collectives unjam_topology CLI11::CLI11
                                             nlohmann_json::nlohmann_json)
 
 # `unjam run` looks for the drop-in relative to the command.

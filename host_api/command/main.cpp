@@ -1,14 +1,16 @@
 // The `unjam` command: reads the command line and starts the ranks.
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <cstdlib>
 #include <limits>
 
+#include "collectives/algorithm_names.hpp"
 #include "host_api/command/bench.hpp"
 #include "host_api/command/cli.hpp"
 #include "host_api/command/demo.hpp"
 #include "host_api/command/names.hpp"
+#include "host_api/command/plan.hpp"
 #include "host_api/command/run.hpp"
 #include "host_api/command/status.hpp"
 #include "host_api/command/topo.hpp"
@@ -126,6 +128,30 @@ void add_topo_options(CLI::App& app, TopoOptions& options) {
   app.add_flag("--json", options.json, "Print a JSON object");
 }
 
+void add_plan_options(CLI::App& app, PlanOptions& options) {
+  app.add_option("collective", "What to plan")->check(CLI::IsMember({"all_reduce"}))->required();
+  add_number(app, "--ranks", options.ranks, 2, core::kMaxJobRanks, "The number of ranks");
+  add_number(app, "--per-host", options.per_host, 1, core::kMaxRanks,
+             "Ranks that share a host and its link");
+  add_size(app, "--bytes", options.bytes, "The buffer's size, such as 64M or 1G");
+  const auto slow_down = [&options](const std::vector<std::string>& items) {
+    const std::string text = fmt::format("{}", fmt::join(items, ","));
+    const std::optional<core::SpeedsByRank> speeds = core::parse_speeds(text);
+    if (!speeds)
+      throw CLI::ValidationError("--slow",
+                                 fmt::format("'{}' is not {}", text, core::kSpeedsSyntax));
+    options.slow = *speeds;
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--slow", slow_down, "Give a rank's host this share of its rate; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("RANK=SHARE");
+  add_choice(app, "--algo", core::kAlgorithmNames, options.algorithm, "As UNJAM_ALGO");
+  add_number(app, "--max-dense", options.max_dense, 1, core::kMaxRanks, "As UNJAM_MAX_DENSE");
+  app.add_flag("--reproducible", options.reproducible, "As UNJAM_REPRODUCIBLE=1");
+  app.add_flag("--json", options.json, "Print a JSON object");
+}
+
 void add_stress_options(CLI::App& app, stress::StressOptions& options) {
   const auto is_known = [](const std::string& name) {
     return stress::is_scenario(name)
@@ -182,6 +208,11 @@ int run_command(const Launcher& launcher) {
       *app.add_subcommand("topo", "Show this host's GPUs, links and NICs, and what ranks choose");
   add_topo_options(topo, topo_options);
 
+  PlanOptions plan_options;
+  CLI::App& plan =
+      *app.add_subcommand("plan", "Predict an all-reduce's time on slow links, for each plan");
+  add_plan_options(plan, plan_options);
+
   stress::StressOptions stress_options;
   CLI::App& stress_command =
       *app.add_subcommand("stress", "Run scenarios of disorder and faults, on Unjam or on NCCL");
@@ -204,6 +235,7 @@ int run_command(const Launcher& launcher) {
   if (const std::optional<int> status = parse_arguments(app, launcher)) return *status;
   if (status_command.parsed()) return show_status(status_options);
   if (topo.parsed()) return show_topology(topo_options);
+  if (plan.parsed()) return show_plans(plan_options);
   if (stress_command.parsed()) return stress::run_stress(launcher, stress_options);
   if (demo.parsed()) {
     return launcher.run([&] { return choose_placement(kDemoRanks, where.device, where.threads); },

@@ -12,6 +12,7 @@ unjam_add_suites(
   nvtx_test.cpp
   queue_test.cpp
   refusals_test.cpp
+  slow_links_test.cpp
   work_test.cpp)
 
 add_library(unjam_nvtx_tool MODULE nvtx_tool.c)

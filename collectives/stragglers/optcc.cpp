@@ -1,0 +1,263 @@
+#include "collectives/stragglers/optcc.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "collectives/stragglers/field.hpp"
+
+namespace unjam::core {
+namespace {
+
+std::vector<u32> slowest_first(const Field& field) {
+  std::vector<u32> order(field.places());
+  std::iota(order.rbegin(), order.rend(), 0);
+  std::ranges::stable_sort(order, {}, [&](u32 place) { return field.speed(place); });
+  return order;
+}
+
+// How many of the slowest places to take off the ring. With m of them, a place on the ring moves
+// `load(m)` buffers each way, in 1024ths.
+template <class Load>
+u32 count_stragglers(const Field& field, std::span<const u32> order, Load load) {
+  const auto time_with = [&](u32 m) {
+    return most(kWhole * 1024 / field.speed(order[0]), kWhole * load(m) / field.speed(order[m]));
+  };
+  u32 best = 1;
+  for (u32 m = 2; m < field.places(); ++m) {
+    if (time_with(m) < time_with(best)) best = m;
+  }
+  return best;
+}
+
+// For a meshed field: each healthy place owns a section, and has edges to the stragglers.
+class FourStages {
+ public:
+  explicit FourStages(Field& field)
+      : field_(field), stragglers_(choose(field)), ring_(others()), pieces_(weights()) {}
+
+  void write() {
+    const auto own = static_cast<u32>(std::ranges::find(ring_, field_.self()) - ring_.begin());
+    if (own < size()) return stragglers_.size() == 1 ? beside_one(own) : beside_several(own);
+    stragglers_.size() == 1 ? as_only_straggler() : as_one_of_several();
+  }
+
+ private:
+  static std::vector<u32> choose(const Field& field) {
+    std::vector<u32> order = slowest_first(field);
+    order.resize(count_stragglers(field, order, [&](u32 m) {
+      const u64 healthy = field.places() - m;
+      return 1024 * (2 * (healthy - 1) + m) / healthy;
+    }));
+    return order;
+  }
+
+  std::vector<u32> others() const {
+    std::vector<u32> places;
+    for (u32 place = 0; place < field_.places(); ++place) {
+      if (std::ranges::count(stragglers_, place) == 0) places.push_back(place);
+    }
+    return places;
+  }
+
+  // The sections, and then a block that a lone straggler sums by itself in the time it has to
+  // spare.
+  std::vector<u64> weights() const {
+    u64 healthy = kFullSpeed;
+    for (const u32 place : ring_) healthy = least<u64>(healthy, field_.speed(place));
+    const u64 slow = field_.speed(stragglers_[0]);
+    const u64 ring_load = (2 * u64{size()} - 1) * slow;
+    const bool has_time = stragglers_.size() == 1 && ring_load > size() * healthy;
+    std::vector<u64> weights(size(), has_time ? size() * healthy - slow : 1);
+    weights.push_back(has_time ? ring_load - size() * healthy : 0);
+    return weights;
+  }
+
+  u32 size() const { return static_cast<u32>(ring_.size()); }
+  u32 block() const { return size(); }
+  u32 behind(u32 own, u32 places) const { return (own + size() - places) % size(); }
+  u64 previous(u32 own) const { return size() > 1 ? field_.peer(ring_[behind(own, 1)]) : 0; }
+  u64 next(u32 own) const { return size() > 1 ? field_.peer(ring_[(own + 1) % size()]) : 0; }
+
+  // Stage 1, but for its last move, which it returns.
+  Move reduce_scatter(u32 own) {
+    for (u32 hop = 0;; ++hop) {
+      Move move = pieces_.reading(behind(own, hop + 1), hop);
+      if (hop > 0) move.receive(previous(own)).reduce(false, hop > 1 ? previous(own) : 0);
+      if (hop + 1 == size()) return move;
+      field_.add(move.send(next(own)));
+    }
+  }
+
+  // Stage 4, after its first move.
+  void all_gather(u32 own, u32 first_phase) {
+    for (u32 hop = 1; hop < size(); ++hop) {
+      Move move = pieces_.writing(behind(own, hop), first_phase + hop).receive(previous(own));
+      field_.add(move.send(hop + 1 < size() ? next(own) : 0));
+    }
+  }
+
+  // A section comes back a round after it went, so the ring never waits for the slow link.
+  void beside_one(u32 own) {
+    const u64 straggler = field_.peer(stragglers_[0]);
+    const u32 round = 2 * size();
+    field_.set_stride(round);
+    field_.add(reduce_scatter(own).send(straggler));
+    field_.add(pieces_.writing(own, round + size()).receive(straggler).send(next(own)));
+    all_gather(own, round + size());
+    field_.add(pieces_.reading(block(), size()).send(straggler));
+    field_.add(pieces_.writing(block(), 2 * round).receive(straggler));
+  }
+
+  void as_only_straggler() {
+    field_.set_stride(size() + 1);
+    const auto add_own = [&](u32 piece, u64 peers, u64 partial) {
+      field_.add(pieces_.reading(piece, piece)
+                     .receive(peers)
+                     .reduce(true, partial)
+                     .write(pieces_.at(piece))
+                     .send(peers));
+    };
+    u64 all = 0;
+    for (u32 section = 0; section < size(); ++section) {
+      const u64 owner = field_.peer(ring_[section]);
+      add_own(section, owner, size() > 1 ? owner : 0);
+      all |= owner;
+    }
+    add_own(block(), all, 0);
+  }
+
+  // Several stragglers send their own data to a section's owner, which adds it.
+  void beside_several(u32 own) {
+    u64 stragglers = 0;
+    for (const u32 place : stragglers_) stragglers |= field_.peer(place);
+    field_.set_stride(2 * size() - 1);
+    Move move = reduce_scatter(own);
+    move.receive(move.from | stragglers).reduce(true, move.partial);
+    field_.add(move.write(pieces_.at(own)).send(stragglers | next(own)));
+    all_gather(own, size() - 1);
+  }
+
+  void as_one_of_several() {
+    field_.set_stride(size());
+    for (u32 section = 0; section < size(); ++section) {
+      const u64 owner = field_.peer(ring_[section]);
+      field_.add(pieces_.reading(section, section).send(owner));
+      field_.add(pieces_.writing(section, 2 * size() + section).receive(owner));
+    }
+  }
+
+  Field& field_;
+  const std::vector<u32> stragglers_;
+  const std::vector<u32> ring_;
+  const Pieces pieces_;
+};
+
+// For a field with few edges. The slowest place's neighbour on the ring owns every section, so the
+// stages make one chain: round the ring to the straggler, and from there round again. Further
+// stragglers are *leaves*, which the chain skips, and which hang on the nearest places in turn.
+class OneChain {
+ public:
+  explicit OneChain(Field& field) : field_(field), is_leaf_(field.places()) {
+    const std::vector<u32> order = slowest_first(field);
+    first_ = order[0] + 1;
+    const u32 count = count_stragglers(field, order, [](u32 m) { return m == 1 ? 2048 : 2304; });
+    u32 length = field.places();
+    for (u32 i = 1; i < count; ++i) {
+      const u32 at = position_of(order[i]);
+      if (is_leaf_[at + 1] || (at > 0 && is_leaf_[at - 1])) continue;  // No edge skips two.
+      is_leaf_[at] = true;
+      --length;
+    }
+    sections_ = length < field.places() ? 4 : 1;
+    // Edges hold two chunks each, and the chain is fastest about half full.
+    lag_ = (length + 2) | 1;
+  }
+
+  void write() {
+    const Pieces pieces(std::vector<u64>(sections_, 1));
+    const u32 own = position_of(field_.self());
+    field_.set_stride(2 * sections_);
+    for (u32 section = 0; section < sections_; ++section) {
+      Move in = pieces.reading(section, 2 * section);
+      Move out = pieces.writing(section, 2 * section + lag_);
+      if (is_leaf_[own]) {
+        field_.add(in.send(peer(gateway_of(own, section))));
+        field_.add(out.receive(peer(gateway_of(own, section))));
+        continue;
+      }
+      const u32 before = step_from(own, last());
+      const u32 after = step_from(own, 1);
+      const u64 leaves = leaves_on(own, section);
+      in.receive(leaves | (before != last() ? peer(before) : 0)).send(peer(after));
+      if (in.from != 0) in.reduce(own == last(), sends_sums(before, section) ? peer(before) : 0);
+      if (own == last()) {
+        field_.add(in.write(pieces.at(section)));
+        continue;
+      }
+      field_.add(in);
+      field_.add(out.receive(peer(before)).send(leaves | (after != last() ? peer(after) : 0)));
+    }
+  }
+
+ private:
+  // Positions count from the place after the slowest.
+  u32 last() const { return field_.places() - 1; }
+  u32 position_of(u32 place) const { return (place + field_.places() - first_) % field_.places(); }
+  u64 peer(u32 position) const { return field_.peer((position + first_) % field_.places()); }
+
+  u32 step_from(u32 position, u32 step) const {
+    do position = (position + step) % field_.places();
+    while (is_leaf_[position]);
+    return position;
+  }
+
+  // Never beyond the slowest place: the chain's two ends are a whole lag apart.
+  std::vector<u32> within_two_of(u32 position) const {
+    std::vector<u32> near;
+    for (u32 other = position - least(position, 2U); other < least(position + 3, last()); ++other) {
+      near.push_back(other);
+    }
+    return near;
+  }
+
+  u32 gateway_of(u32 leaf, u32 section) const {
+    std::vector<u32> near = within_two_of(leaf);
+    std::erase_if(near, [&](u32 other) { return is_leaf_[other]; });
+    return near[section % near.size()];
+  }
+
+  std::vector<u32> hanging_on(u32 position, u32 section) const {
+    std::vector<u32> near = within_two_of(position);
+    std::erase_if(near, [&](u32 other) {
+      return !is_leaf_[other] || gateway_of(other, section) != position;
+    });
+    return near;
+  }
+
+  u64 leaves_on(u32 position, u32 section) const {
+    u64 leaves = 0;
+    for (const u32 leaf : hanging_on(position, section)) leaves |= peer(leaf);
+    return leaves;
+  }
+
+  bool sends_sums(u32 position, u32 section) const {
+    if (position == last()) return false;
+    return step_from(position, last()) != last() || !hanging_on(position, section).empty();
+  }
+
+  Field& field_;
+  std::vector<bool> is_leaf_;  // By position.
+  u32 first_;
+  u32 sections_;
+  u32 lag_;  // In steps, from a chunk's way in to its way out. Odd, so that the two take turns.
+};
+
+}  // namespace
+
+std::vector<Leg> optcc(const Trip& trip) {
+  return Field::legs_of(trip, [](Field& field) {
+    field.is_meshed() ? FourStages(field).write() : OneChain(field).write();
+  });
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,21 @@
+#pragma once
+
+// Speeds as people write them: `3=0.5,7=0.875` gives those ranks that share of the full rate.
+
+#include <map>
+#include <optional>
+#include <string_view>
+
+#include "collectives/hosts/itinerary.hpp"
+
+namespace unjam::core {
+
+using SpeedsByRank = std::map<u32, Speed>;
+
+constexpr std::string_view kSpeedsSyntax =
+    "a list of RANK=SHARE such as 3=0.5,7=0.875, with each rank once and shares from 0.001 to 1";
+
+// Nothing unless the text is that.
+std::optional<SpeedsByRank> parse_speeds(std::string_view text);
+
+}  // namespace unjam::core
