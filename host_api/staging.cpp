@@ -9,7 +9,7 @@ RankSet near_writers(const Rank& rank, const GroupState& group, const HostLane& 
   RankSet writers;
   for (u32 index = 0; index < lane.shape.members && lane.takes_data(); ++index) {
     const int writer = group.rank_in(lane, index);
-    if (writer != rank.rank && !rank.mesh.is_far(writer)) writers.insert(writer);
+    if (index != lane.shape.self && !rank.mesh.is_far(writer)) writers.insert(writer);
   }
   return writers;
 }
