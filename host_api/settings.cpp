@@ -129,6 +129,9 @@ void read_network(Source& source, NetworkSettings& network) {
   if (const auto text = source.text("UNJAM_LINK_TIMEOUT_S")) {
     network.link_timeout = parse_seconds("UNJAM_LINK_TIMEOUT_S", *text);
   }
+  if (const auto text = source.text("UNJAM_SOCKETS")) {
+    network.sockets = parse_whole("UNJAM_SOCKETS", *text, 1, kMostSockets);
+  }
   read_verbs(source, network.verbs);
 }
 

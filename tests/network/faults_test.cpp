@@ -123,17 +123,44 @@ TEST_P(NetworkFaults, AHostThatDiesIsNamed) {
   });
 }
 
-// The TCP ports that this host listens on.
-std::vector<std::uint16_t> open_ports() {
+// Of this host's TCP sockets in a state, as the kernel numbers those.
+std::vector<std::uint16_t> ports_in_state(std::string_view wanted) {
   std::vector<std::uint16_t> ports;
   for (const char* path : {"/proc/thread-self/net/tcp", "/proc/thread-self/net/tcp6"}) {
     std::ifstream table(path);
     for (std::string line, own, remote, state; std::getline(table, line);) {
       std::istringstream(line) >> state >> own >> remote >> state;
-      if (state == "0A") ports.push_back(std::stoi(own.substr(own.find(':') + 1), nullptr, 16));
+      if (state == wanted) ports.push_back(std::stoi(own.substr(own.find(':') + 1), nullptr, 16));
     }
   }
   return ports;
+}
+
+std::vector<std::uint16_t> open_ports() { return ports_in_state("0A"); }
+std::size_t count_connections() { return ports_in_state("01").size(); }
+
+// While it lives, bytes reach host 1 more slowly than a proxy can send them.
+struct Bottleneck {
+  Bottleneck() { run("add dev port1-0 root tbf rate 100mbit burst 64kb latency 20ms"); }
+  ~Bottleneck() { run("del dev port1-0 root"); }
+  static void run(const std::string& words) {
+    EXPECT_EQ(std::system(("tc -n switches qdisc " + words).c_str()), 0);
+  }
+};
+
+TEST_P(NetworkFaults, ARailGetsMoreSocketsOnlyWhenItsOwnAreFull) {
+  const Bottleneck bottleneck;
+  const Variables settings{{"UNJAM_SOCKET_IFNAME", "=rail0"}, {"UNJAM_SOCKETS", "5"}};
+  run_job({.settings = settings}, [](Rank& rank) {
+    for (int i = 0; i < 20; ++i) Trial(rank, rank.world(), {.count = kSmallCount}).complete();
+    EXPECT_LE(count_connections(), 3U);  // Each end may have dialed, and they met at a third.
+    rank.meet();
+    do {
+      Trial(rank, rank.world(), {.count = kLongCount}).complete();
+    } while (rank.exchange(count_connections()).front() < 5);
+    EXPECT_LE(count_connections(), 7U);  // Both ends may add the last at once.
+    rank.meet();
+  });
 }
 
 // Calls each port of host 0 many times: to hang up at once, to say nothing, and to talk nonsense.

@@ -46,8 +46,9 @@ TEST_P(NetworkLaunch, UnderMpirun) {
 
 TEST_P(NetworkLaunch, MalformedSettingsAreNamed) {
   const Variables malformed{{"UNJAM_ROOT", "10.0.0.1:port"}, {"UNJAM_SOCKET_IFNAME", "=rail"},
-                            {"UNJAM_TRANSPORT", "pigeon"},   {"UNJAM_IB_SL", "16"},
-                            {"UNJAM_GPUDIRECT", "yes"},      {"UNJAM_LINK_TIMEOUT_S", "soon"}};
+                            {"UNJAM_TRANSPORT", "pigeon"},   {"UNJAM_SOCKETS", "17"},
+                            {"UNJAM_IB_SL", "16"},           {"UNJAM_GPUDIRECT", "yes"},
+                            {"UNJAM_LINK_TIMEOUT_S", "soon"}};
   run_job({.ranks = 1, .joined = false}, [&](Rank& rank) {
     for (const auto& setting : malformed) {
       EXPECT_FAILURE(Context::join(rank.id(), 0, 1, {DeviceKind::kCpu, {}, {setting}}),

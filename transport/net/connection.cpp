@@ -17,7 +17,11 @@ constexpr int kReadsInARow = 4;
 
 Connection::Connection(UnsharedFile socket, const Address& remote, const Handshake& handshake,
                        bool is_caller)
-    : socket_(std::move(socket)), remote_(remote), handshake_(handshake), is_dialing_(is_caller) {
+    : socket_(std::move(socket)),
+      remote_(remote),
+      handshake_(handshake),
+      is_caller_(is_caller),
+      is_dialing_(is_caller) {
   if (is_caller) return;
   const std::string_view challenge = handshake.challenge();
   settle(::send(socket_.get(), challenge.data(), challenge.size(), MSG_NOSIGNAL), false);

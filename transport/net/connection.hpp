@@ -19,6 +19,9 @@ class Connection {
   pollfd interest() const;
   // The peer's kernel has answered, even if its process has not.
   bool has_answered() const { return !is_dialing_; }
+  bool is_caller() const { return is_caller_; }
+  // The kernel has not taken all of the frame in hand.
+  bool is_full() const { return is_full_; }
   bool is_greeted() const { return !handshake_.has_value(); }
   const Identity& peer() const { return peer_; }
   // The errno that has ended it, or 0.
@@ -41,6 +44,7 @@ class Connection {
   Address remote_;
   std::optional<Handshake> handshake_;
   Identity peer_{};
+  bool is_caller_;
   bool is_dialing_;
   int error_ = 0;
 

@@ -14,10 +14,11 @@ constexpr Nanoseconds kShortestRedialGap = std::chrono::milliseconds(2);
 constexpr Nanoseconds kLongestRedialGap = std::chrono::milliseconds(250);
 // A route that has never worked is more likely wrong than cut.
 constexpr Nanoseconds kFirstContactTimeout = std::chrono::seconds(10);
+constexpr Nanoseconds kWideningGap = std::chrono::milliseconds(10);
 constexpr Nanoseconds kQuietBeforeHangingUp = std::chrono::seconds(1);
 
 // Each side may dial a rail, and dial again before the other has seen the first one fail.
-constexpr std::size_t kMostConnections = 4 * kMaxRails;
+constexpr std::size_t kMostConnections = 4 * kMaxRails * kMostSockets;
 // Then the proxy looks for new work, so that small calls can cut in.
 constexpr int kFramesInARow = 4;
 
@@ -31,7 +32,7 @@ bool is_links_fault(int error) {
 
 void FarPeer::hang_up() {
   for (Connection& connection : connections_) {
-    if (std::ranges::count(rails_, &connection, &Rail::dialed) != 0) connection.fail(ECANCELED);
+    if (connection.is_caller()) connection.fail(ECANCELED);
   }
 }
 
@@ -192,6 +193,26 @@ void FarPeer::note_failure(Rail& rail, int error, Clock::time_point now) {
       std::generic_category().message(error));
 }
 
+const Connection* FarPeer::call(const Route& route) {
+  UnsharedFile socket = start_dialing(route);
+  if (!socket) return nullptr;
+  return &connections_.emplace_back(std::move(socket), route.to,
+                                    Handshake(station_.secret, station_.own, rank_), true);
+}
+
+// So peers that exchange little keep to one socket. One that is still being greeted is not full.
+void FarPeer::widen_if_full(Rail& rail, Clock::time_point now) {
+  u32 sockets = 0;
+  for (const Connection& connection : connections_) {
+    if (connection.remote().ip != rail.route.to.ip) continue;
+    if (!connection.is_full()) return;
+    ++sockets;
+  }
+  if (sockets >= station_.sockets || now < rail.widen_at) return;
+  rail.widen_at = now + kWideningGap;
+  call(rail.route);
+}
+
 void FarPeer::dial(Clock::time_point now, Clock::time_point& next) {
   if (std::exchange(has_buried_, false)) next = now;  // Their frames need another rail.
   for (Rail& rail : rails_) {
@@ -203,15 +224,12 @@ void FarPeer::dial(Clock::time_point now, Clock::time_point& next) {
       log("rank {} has its link to rank {} at {} back", station_.own.rank, rank_,
           rail.route.text());
     }
+    if (is_up) widen_if_full(rail, now);
     if (is_up || rail.dialed != nullptr) continue;
     if (now >= rail.retry_at) {
-      if (UnsharedFile socket = start_dialing(rail.route)) {
-        rail.dialed =
-            &connections_.emplace_back(std::move(socket), rail.route.to,
-                                       Handshake(station_.secret, station_.own, rank_), true);
-        rail.dialed_at = now;
-        continue;
-      }
+      rail.dialed = call(rail.route);
+      rail.dialed_at = now;
+      if (rail.dialed != nullptr) continue;
       note_failure(rail, errno, now);
     }
     next = least(next, rail.retry_at);

@@ -103,7 +103,9 @@ Proxy::Proxy(const Key& secret, int rank, const NetworkSettings& settings,
       station_{secret,
                {static_cast<u32>(rank), kProtocol, random_key()[0]},
                settings.link_timeout,
-               settings.verbs} {
+               settings.verbs,
+               nullptr,
+               settings.sockets} {
   if (!wake_) fail_system("create an event descriptor");
   for (Interface& interface : interfaces_) {
     listeners_.push_back(listen_at(interface.address));

@@ -15,6 +15,7 @@ struct NetworkSettings {
   std::string secret;
   std::string root;
   Nanoseconds link_timeout = std::chrono::seconds(30);
+  u32 sockets = 1;  // The most that this rank asks for on a rail to one peer.
   verbs::Settings verbs = {};
 };
 

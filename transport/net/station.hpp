@@ -13,6 +13,7 @@ struct Station {
   Nanoseconds link_timeout;
   verbs::Settings verbs = {};
   verbs::Fabric* fabric = nullptr;  // From the first lane on, if there is one.
+  u32 sockets = 1;
   std::vector<std::string> near_nics = {};
   bool holds_all = true;  // Until the rank has said which peers it needs.
 };
