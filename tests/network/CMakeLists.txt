@@ -23,6 +23,9 @@ endfunction()
 add_across_hosts(TcpFaults cpu 012 unjam_network_tests -Verbs*)
 add_across_hosts(TcpJoining cpu 0112 unjam_api_tests Joining.*/@:CpuJoining.*/@-*FromTorchrun* slow)
 add_across_hosts(TcpEndings cpu 0112 unjam_api_tests Mismatches.*/@:Endings.*/@:LostPeers.*/@)
+# The drop-in knows a rank's host only by its namespace, so this has no twin on the GPU.
+add_across_hosts(TcpNccl cpu 0112 unjam_nccl_tests
+                 NcclCalls.*/@:NcclGroupCalls.*/@:NcclLifetime.*/@-*BadArguments* slow)
 foreach(backend cpu cuda)
   add_across_hosts(TcpCollectives ${backend} 0112 unjam_api_tests
                    Collectives.*/@:UnevenAllToAll.*/@:Matching.*/@:Graphs.*/@ slow)

@@ -9,8 +9,10 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -151,11 +153,30 @@ def test_ranks_exit_cleanly(runs):
         assert run.status == 0, run.output
 
 
+def assert_trained_as_ddp(ended, cpu_runs):
+    status, output = ended
+    assert status == 0, output
+    losses = [float(loss) for loss in re.findall(r"step +\d+  loss (\S+)", output)]
+    assert_same_training(losses, cpu_runs[1].results("ddp")[0])
+
+
 def test_a_script_runs_under_torchrun(cpu_runs, tmp_path):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     script = [EXAMPLES / "train_ddp.py", "--device=cpu", f"--steps={STEPS}"]
-    status, output = run_python([*torchrun, *rendezvous, *script], tmp_path / "log")
+    assert_trained_as_ddp(run_python([*torchrun, *rendezvous, *script], tmp_path / "log"), cpu_runs)
+
+
+def test_a_script_runs_under_torchrun_on_two_hosts(cpu_runs, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        master = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
+
+    def run_on(host):
+        torchrun = ["-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={host}", *master]
+        script = [EXAMPLES / "train_ddp.py", "--device=cpu", f"--steps={STEPS}"]
+        return run_python([*torchrun, *script], tmp_path / f"log{host}", UNJAM_HOST_ID=str(host))
+
+    with ThreadPoolExecutor() as pool:
+        first, (status, output) = pool.map(run_on, range(2))
     assert status == 0, output
-    losses = [float(loss) for loss in re.findall(r"step +\d+  loss (\S+)", output)]
-    assert_same_training(losses, cpu_runs[1].results("ddp")[0])
+    assert_trained_as_ddp(first, cpu_runs)
