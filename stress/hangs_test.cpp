@@ -3,19 +3,15 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <gmock/gmock.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <csignal>
-#include <cstdio>
-#include <fstream>
 #include <future>
 #include <nlohmann/json.hpp>
-#include <sstream>
 #include <thread>
 
+#include "stress/reports.hpp"
 #include "tests/support/harness.hpp"
-#include "tests/support/processes.hpp"
 
 namespace unjam::test {
 namespace {
@@ -36,40 +32,6 @@ constexpr bool kThreadsCanBeProven = false;
 #else
 constexpr bool kThreadsCanBeProven = true;
 #endif
-
-// Collects what all ranks write to standard error.
-class Printed {
- public:
-  Printed() {
-    if (!child_role()) dup2(file_, STDERR_FILENO);
-  }
-  Printed(const Printed&) = delete;
-  Printed& operator=(const Printed&) = delete;
-  ~Printed() {
-    dup2(saved_, STDERR_FILENO);
-    if (testing::Test::HasFailure()) std::fputs(text().c_str(), stderr);
-    close(saved_), close(file_);
-  }
-
-  std::string text() const {
-    std::ostringstream all;
-    all << std::ifstream(fmt::format("/proc/self/fd/{}", file_)).rdbuf();
-    return all.str();
-  }
-
-  std::vector<json> reports() const {
-    std::vector<json> found;
-    std::istringstream lines(text());
-    for (std::string line; std::getline(lines, line);) {
-      if (line.starts_with('{')) found.push_back(json::parse(line));
-    }
-    return found;
-  }
-
- private:
-  int saved_ = dup(STDERR_FILENO);
-  int file_ = memfd_create("printed", MFD_CLOEXEC);
-};
 
 Job processes(int ranks, const Variables& settings = {}) {
   return {ranks, Launch::kProcesses, settings};
@@ -305,14 +267,6 @@ TEST_P(Hangs, ARankWhoseGpuIsBusyIsNamed) {
   EXPECT_THAT(printed.text(), HasSubstr("rank 1, which has started it, but its GPU has not"));
 }
 
-std::string output_of(const std::string& arguments) {
-  const std::string line = fmt::format("'{}' status {}", UNJAM_COMMAND_PATH, arguments);
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> pipe(popen(line.c_str(), "r"), pclose);
-  std::string text;
-  for (int c = 0; (c = std::fgetc(pipe.get())) != EOF;) text += static_cast<char>(c);
-  return text;
-}
-
 TEST_P(Hangs, TheStatusCommandShowsALiveJob) {
   const Printed printed;
   run_job({.ranks = 2, .settings = kEarlyReports}, [&](Rank& rank) {
@@ -327,17 +281,18 @@ TEST_P(Hangs, TheStatusCommandShowsALiveJob) {
     if (rank.index() == 0) {
       ASSERT_TRUE(eventually([&] { return !printed.reports().empty(); }));
       const std::string job = printed.reports()[0]["job"];
-      EXPECT_THAT(output_of(job), AllOf(HasSubstr("rank 1: 300 pending"), HasSubstr("and 280 more"),
-                                        HasSubstr("[0, 1] at <a>&.cpp:7, for "),
-                                        HasSubstr("rank 1 waits for rank 0")));
-      const json jobs = json::parse(output_of("--json " + job));
+      EXPECT_THAT(
+          status_output(job),
+          AllOf(HasSubstr("rank 1: 300 pending"), HasSubstr("and 280 more"),
+                HasSubstr("[0, 1] at <a>&.cpp:7, for "), HasSubstr("rank 1 waits for rank 0")));
+      const json jobs = json::parse(status_output("--json " + job));
       EXPECT_EQ(jobs[0]["ranks"][1]["pending"][299]["tag"], 299);
       EXPECT_EQ(jobs[0]["ranks"][1]["pending"][299]["site"]["line"], 7);
       EXPECT_EQ(jobs[0]["waits"][0]["call"]["group"]["name"], R"(x"]; \N &lt;)");
-      EXPECT_THAT(output_of("--dot " + job),
+      EXPECT_THAT(status_output("--dot " + job),
                   HasSubstr(R"("rank 1" -> "rank 0" [label="barrier with tag 0 on group )"
                             R"(\"x\\\"]; \\\\N &amp;lt;\" [0, 1] at <a>&amp;.cpp:7"];)"));
-      EXPECT_EQ(output_of("--json none"), "[]\n");
+      EXPECT_EQ(status_output("--json none"), "[]\n");
       start_all_tags();
     }
     for (const Work& work : works) MUST(work.wait());

@@ -21,8 +21,12 @@ unjam_compile_as_one(unjam_simulate)
 install(TARGETS unjam_simulate)
 
 if(UNJAM_BUILD_TESTS)
-  add_test(NAME Simulator.cpu COMMAND unjam_simulate --seeds 100000 --seconds 60)
+  add_test(NAME Simulator.cpu COMMAND unjam_simulate --seeds 100000 --seconds 45)
+  add_test(NAME SimulatorLargeJobs.cpu COMMAND unjam_simulate --ranks 70 --seconds 4)
+  # This seed has no all-gather or reduce-scatter, whose million steps would take minutes.
+  add_test(NAME SimulatorLargestJob.cpu COMMAND unjam_simulate --ranks 1024 --seeds 1 --seed 4)
   add_test(NAME SimulatorChecks.cpu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_itself
                                             $<TARGET_FILE:unjam_simulate>)
-  set_tests_properties(Simulator.cpu SimulatorChecks.cpu PROPERTIES LABELS "cpu;slow" TIMEOUT 300)
+  set_tests_properties(Simulator.cpu SimulatorLargeJobs.cpu SimulatorLargestJob.cpu
+                       SimulatorChecks.cpu PROPERTIES LABELS "cpu;slow" TIMEOUT 300)
 endif()

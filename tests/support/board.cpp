@@ -22,7 +22,7 @@ struct Board::Shared {
   std::atomic<std::uint32_t> arrivals = 0;  // Over all meetings so far.
   std::atomic<bool> abandoned = false;
   std::atomic<std::uint64_t> total = 0;
-  std::array<std::uint64_t, 64> values = {};  // Each rank writes its own, between meetings.
+  std::array<std::uint64_t, 256> values = {};  // Each rank writes its own, between meetings.
 };
 
 namespace {
