@@ -74,8 +74,8 @@ bool Channel::write(Session& session, Carrier& carrier, Clock::time_point now) {
     const std::byte* const from = in_header
                                       ? reinterpret_cast<const std::byte*>(&header_) + written_
                                       : outgoing_->body + (written_ - sizeof header_);
-    const std::size_t bytes = least<std::size_t>((in_header ? sizeof header_ : total) - written_,
-                                                 kRingSlotBytes - open_slot_.bytes);
+    const auto bytes = least<std::size_t>((in_header ? sizeof header_ : total) - written_,
+                                          kRingSlotBytes - open_slot_.bytes);
     std::memcpy(
         queues_->outgoing() + posted_.slots % kRingSlots * kRingSlotBytes + open_slot_.bytes, from,
         bytes);

@@ -42,8 +42,8 @@ std::shared_ptr<std::byte> map_pages(u64 bytes) {
   return {static_cast<std::byte*>(pages), [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
 }
 
-Hca::Hca(ibv_device* device, u8 port, const Settings& settings)
-    : settings_(settings),
+Hca::Hca(ibv_device* device, u8 port, Settings settings)
+    : settings_(std::move(settings)),
       context_(own(library().open_device(device), "open it")),
       port_{device->name, port, {}} {
   port_.address = look_up().address;

@@ -26,7 +26,7 @@ class Hca {
     bool is_armed = false;
   };
 
-  Hca(ibv_device* device, u8 port, const Settings& settings);
+  Hca(ibv_device* device, u8 port, Settings settings);
 
   // All that the settings choose and that work. Throws an Error that says why there is none.
   static std::vector<std::unique_ptr<Hca>> open_all(const Settings& settings);
