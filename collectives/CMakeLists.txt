@@ -11,6 +11,7 @@ add_library(
   part.cpp
   stragglers/field.cpp
   stragglers/forecast.cpp
+  stragglers/judge.cpp
   stragglers/optcc.cpp
   stragglers/speeds.cpp
   stragglers/stopwatch.cpp

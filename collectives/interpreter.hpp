@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "collectives/listing.hpp"
+#include "collectives/helm.hpp"
 #include "collectives/plan.hpp"
 #include "collectives/scale.hpp"
 #include "collectives/signature.hpp"
@@ -18,6 +18,7 @@ namespace unjam::core {
 struct Cursor {
   u64 step;   // 0 before the headers have gone out, then 1 + the steps done.
   bool wide;  // Stays set for the strand's later tickets.
+  u8 course;  // Of its latest steered ticket, which the next is loaded for until it knows better.
 };
 
 // One ticket.
@@ -30,13 +31,29 @@ struct Assignment {
   StagingOffer* offer;
 };
 
-enum class Progress : u8 { kMoved, kBlocked, kDone, kMismatch };
+enum class Progress : u8 {
+  kMoved,
+  kBlocked,
+  kDone,
+  kMismatch,
+  kSteered,  // The ticket has not started, and must be opened again for Bearing::course.
+};
+
+// What a steered ticket needs to find its course.
+struct Bearing {
+  Tiller* tiller;
+  Helm* helm;
+  u8 leader;
+  u8 course;  // That its moves are for.
+  bool is_first;
+};
 
 struct InterpreterSpace {
   LinkSpace link;
   Assignment work;
   ListedTicket listed;  // This and the next are for Algorithm::kListed.
   Move* listed_moves;
+  Bearing bearing;
   Step step;
   u32 stride;
   std::array<Move, kMaxMoves> moves;
@@ -204,8 +221,32 @@ class Interpreter {
     return watch;
   }
 
+  // For one thread.
+  UNJAM_PORTABLE Progress find_course(Watch& watch) {
+    Bearing& bearing = space_.bearing;
+    u32 course = 0;
+    if (bearing.leader == shape().self) {
+      watch = latch_course(*bearing.tiller, *bearing.helm, space_.work.place.ordinal,
+                           bearing.is_first, course);
+    } else {
+      Header header{};
+      watch = read(bearing.leader, header);
+      course = header.signature.course;
+    }
+    if (watch) return Progress::kBlocked;
+    if (course == bearing.course) return Progress::kMoved;
+    if (course != 0 && listing_of(*bearing.helm, course) == nullptr) return Progress::kMismatch;
+    bearing.course = static_cast<u8>(course);
+    return Progress::kSteered;
+  }
+
   UNJAM_PORTABLE Progress greet(Watch& watch) {
     const Assignment& work = space_.work;
+    if (work.operation.steered) {
+      const auto found = static_cast<Progress>(
+          team_.max(team_.leads() ? static_cast<u64>(find_course(watch)) : 0));
+      if (found != Progress::kMoved) return found;
+    }
     for (u32 p = team_.rank(); p < members() && !watch; p = next_of_few<Team>(p)) {
       watch = link_.poll_header_room(p, turn());
     }
@@ -218,8 +259,9 @@ class Interpreter {
     }
     const u32 offer = work.operation.large && !cursor_.wide ? space_.offer[0] : 0;
     for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
-      const Header header{signature(&PeerSplit::input_bytes, p), scale_of(work.operation),
-                          work.place.history, offer};
+      Header header{signature(&PeerSplit::input_bytes, p), scale_of(work.operation),
+                    work.place.history, offer};
+      if (work.operation.steered) header.signature.course = space_.bearing.course;
       link_.write_header(p, turn(), cuda::std::bit_cast<HeaderWords>(header));
     }
     team_.sync();

@@ -50,6 +50,7 @@ struct Operation {
   u8 tickets;      // The call is cut into this many parts, which take the lane's strands in turn.
   bool large : 1;  // Worth wide staging.
   bool scale_is_address : 1;
+  bool steered : 1;  // It is listed, and may take another course; see collectives/helm.hpp.
 };
 static_assert(sizeof(Operation) == 48);
 

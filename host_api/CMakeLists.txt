@@ -39,6 +39,9 @@ add_library(
   seating.cpp
   settings.cpp
   staging.cpp
+  steering/courses.cpp
+  steering/navigator.cpp
+  steering/pilot.cpp
   submitter.cpp
   trace/timeline.cpp
   trace/trace_file.cpp

@@ -15,6 +15,7 @@
 #include "collectives/hosts/itinerary.hpp"
 #include "daemon_kernel/device.hpp"
 #include "host_api/hazards.hpp"
+#include "host_api/steering/courses.hpp"
 #include "transport/arena.hpp"
 #include "transport/far_lane.hpp"
 #include "unjam/status.hpp"
@@ -32,6 +33,7 @@ struct LastWithTag {
 struct CachedPlan {
   PlanChoice choice;
   ExpressPlan express;
+  bool is_steered = false;
   std::vector<u64> listing = {};  // See collectives/listing.hpp.
 };
 
@@ -165,6 +167,8 @@ struct GroupState {
   RankSet contacts;                           // The members that this rank deals with, and itself.
   RankSet later_contacts;                     // Those that are not in the roster.
   std::map<int, CallCounts> last_calls;       // By rank.
+
+  std::unique_ptr<Courses> courses;  // From its first steered call. Set under plans_mutex as well.
 
   std::string name;
   Status status;

@@ -30,6 +30,16 @@ std::vector<u64> list_moves(Request& request, const PlanRequest& asked, const Pl
   return list(all_to_all_itinerary(trip, splits, request.lane->shape.members), group.size(), sides);
 }
 
+// Under the group's plans_mutex.
+Courses& courses_of(Rank& rank, GroupState& group, const PlanRequest& asked) {
+  if (!group.courses) {
+    auto courses = std::make_unique<Courses>(group, asked, rank.pinned);
+    const std::lock_guard lock(rank.mutex);
+    group.courses = std::move(courses);
+  }
+  return *group.courses;
+}
+
 void adopt(Operation& operation, const PlanChoice& choice) {
   operation.algorithm = choice.is_listed ? Algorithm::kListed : choice.algorithm;
   operation.tickets = choice.tickets;
@@ -38,7 +48,8 @@ void adopt(Operation& operation, const PlanChoice& choice) {
 
 }  // namespace
 
-void plan_request(const Settings& settings, Request& request) {
+void plan_request(Rank& rank, Request& request) {
+  const Settings& settings = rank.settings;
   GroupState& group = *request.group;
   Operation& operation = request.operation;
   const bool is_sparse = group.is_sparse && !is_pairwise(operation.collective);
@@ -50,6 +61,7 @@ void plan_request(const Settings& settings, Request& request) {
   const std::lock_guard lock(group.plans_mutex);
   if (const auto found = group.plans.find(key); found != group.plans.end()) {
     request.plan = found->second;
+    operation.steered = request.plan->is_steered;
     return adopt(operation, request.plan->choice);
   }
   const LaneShape& shape = request.lane->shape;
@@ -65,13 +77,23 @@ void plan_request(const Settings& settings, Request& request) {
                           has_layout ? &group.layout : nullptr,
                           is_sparse};
   PlanChoice choice = choose_plan(asked);
-  if (!group.set_speeds.empty() && is_steerable(asked)) {
-    if (!group.for_set_speeds) group.for_set_speeds = plan_for_speeds(asked, group.set_speeds);
+  const bool is_large = is_steerable(asked, settings.steered_bytes_a_host);
+  if (is_large && !group.set_speeds.empty()) {
+    if (!group.for_set_speeds)
+      group.for_set_speeds =
+          plan_for_speeds(asked, group.set_speeds, settings.steered_bytes_a_host);
     if (*group.for_set_speeds) choice.algorithm = **group.for_set_speeds, choice.is_listed = true;
   }
+  operation.steered = is_large && settings.adapts;
+  choice.is_listed |= operation.steered;
   adopt(operation, choice);
-  auto plan = std::make_shared<CachedPlan>(CachedPlan{choice, lay_out_express(operation, shape)});
+  auto plan = std::make_shared<CachedPlan>(
+      CachedPlan{choice, lay_out_express(operation, shape), operation.steered});
   if (choice.is_listed) plan->listing = list_moves(request, asked, choice);
+  if (operation.steered) {
+    const auto tiller = std::bit_cast<std::array<u64, 4>>(courses_of(rank, group, asked).tiller());
+    plan->listing.insert(plan->listing.begin(), tiller.begin(), tiller.end());
+  }
   request.plan = plan;
   if (choice.is_listed && operation.collective == Collective::kAllToAllUneven) return;
   if (group.plans.size() == kCachedPlans) group.plans.clear();

@@ -48,7 +48,7 @@ class CallChecker {
     }
     if (reduces(call_.collective)) check_reduction(operation);
     request.lane = &pick_lane();
-    plan_request(rank_.settings, request);
+    plan_request(rank_, request);
     return request;
   }
 

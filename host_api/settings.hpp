@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "base/clock.hpp"
-#include "collectives/cost_model.hpp"
+#include "collectives/stragglers/forecast.hpp"
 #include "collectives/stragglers/speeds.hpp"
 #include "scheduler/policy.hpp"
 #include "transport/net/root.hpp"
@@ -25,8 +25,9 @@ struct Settings {
   DeviceKind device = DeviceKind::kAuto;
   std::optional<Algorithm> algorithm;
   bool reproducible = false;
-  SpeedsByRank speeds;  // Set by hand.
-  bool adapts = true;   // To measured speeds.
+  SpeedsByRank speeds;                                 // Set by hand.
+  bool adapts = true;                                  // To measured speeds.
+  u64 steered_bytes_a_host = kLeastBytesAHostToSteer;  // Only the simulator has another.
   bool host_links = false;
   bool holds_syncs = false;
   bool rescues = true;

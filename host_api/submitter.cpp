@@ -229,7 +229,7 @@ CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord
     call.operation.splits = static_cast<PeerSplit*>(handover.add_table(request.splits));
   } else if (call.operation.algorithm == Algorithm::kListed) {
     void* const listing = handover.add_table(request.plan->listing);
-    call.operation.listing = static_cast<ListedTicket*>(listing);
+    call.operation.listing = static_cast<ListedTicket*>(listing) + (call.operation.steered ? 1 : 0);
     // Its plan reads a few bytes, and any will do.
     if (call.operation.collective == Collective::kBarrier) {
       call.operation.input = static_cast<const std::byte*>(listing);

@@ -77,7 +77,7 @@ class Runner {
     watch_ = {};
     const u32 trust = space_.strand->trust;
     const bool failed = team_.leads() && space_.lane->has_failed();
-    const Cursor cursor{space_.cursor->step, space_.cursor->wide};
+    const Cursor cursor{space_.cursor->step, space_.cursor->wide, 0};
     const bool behind = cursor.step == 0 && is_behind();
     interpreter_.open(cursor);
     if (team_.leads()) space_.trust = trust;
@@ -96,6 +96,11 @@ class Runner {
         if (waiting && team_.leads()) space_.trust = after_answer(space_.trust);
         waiting = false, moved_ = true, ++made;
         continue;
+      }
+      if (progress == Progress::kSteered) {
+        // It waits for nothing, so it is soon taken up again.
+        if (team_.leads()) space_.cursor->course = space_.interpreter.bearing.course;
+        return {StintEnd::kStalled, made + 1};
       }
       if (progress == Progress::kBlocked) {
         // An earlier call that nobody holds needs this very worker.
@@ -136,9 +141,18 @@ class Runner {
  private:
   // The link numbers only the turns that it sees. The claim on the strand covers its side lanes.
   UNJAM_PORTABLE void follow_listing(Assignment& work) {
-    ListedTicket* const listing = work.operation.listing;
+    const bool is_first = work.index == 0;
     work.index = entry_of(work.index, work.operation.tickets, work.end.strand, space_.strands);
-    const ListedTicket listed = fetch_alone(listing[work.index]);
+    ListedTicket* listing = work.operation.listing;
+    u32 entry = work.index;
+    if (work.operation.steered) {
+      const Tiller tiller = fetch_alone(tiller_of(listing));
+      const u8 course = space_.cursor->course;
+      space_.interpreter.bearing = {&tiller_of(listing), tiller.helm,
+                                    static_cast<u8>(tiller.leader), course, is_first};
+      if (course != 0) listing = listing_of(*tiller.helm, course), entry %= kCourseEntries;
+    }
+    const ListedTicket listed = fetch_alone(listing[entry]);
     auto* const tables = reinterpret_cast<std::byte*>(listing);
     space_.interpreter.listed = listed;
     space_.interpreter.listed_moves = reinterpret_cast<Move*>(tables + listed.moves_at);

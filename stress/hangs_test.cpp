@@ -65,7 +65,7 @@ TEST_P(Hangs, BlockingCallsInOppositeOrdersAreADeadlockThatSparesBystanders) {
     }
     expect_usable(rank, rank.world());
   });
-  const std::vector<json> reports = printed.reports();
+  const std::vector<json> reports = reports_in(printed);
   ASSERT_EQ(reports.size(), 1);
   EXPECT_EQ(reports[0]["unjam"], "deadlock");
   ASSERT_EQ(reports[0]["waits"].size(), 2);
@@ -116,7 +116,7 @@ TEST_P(Hangs, ACycleThatAnotherThreadMayRelieveIsOnlyReported) {
     MUST(relief.get());
   });
   EXPECT_THAT(printed.text(), AllOf(HasSubstr("suspected cycle"), Not(HasSubstr("deadlock"))));
-  EXPECT_EQ(printed.reports().size(), 1);
+  EXPECT_EQ(reports_in(printed).size(), 1);
 }
 
 TEST_P(Hangs, ALateRankIsReportedOnceAndStillGetsItsResult) {
@@ -132,7 +132,7 @@ TEST_P(Hangs, ALateRankIsReportedOnceAndStillGetsItsResult) {
   EXPECT_THAT(printed.text(),
               HasSubstr("rank 0, rank 2 wait for rank 1, which has not started it "
                         R"x((called by rank 0 at a.cpp:7, and by rank 2 at "b\n\xff.cpp":7))x"));
-  const std::vector<json> reports = printed.reports();
+  const std::vector<json> reports = reports_in(printed);
   ASSERT_EQ(reports.size(), 1);
   EXPECT_EQ(reports[0]["cycle"], false);
   EXPECT_EQ(reports[0]["waits"][0]["missing"], R"([{"rank": 1, "reason": "not_started"}])"_json);
@@ -279,8 +279,8 @@ TEST_P(Hangs, TheStatusCommandShowsALiveJob) {
     };
     if (rank.index() == 1) start_all_tags();
     if (rank.index() == 0) {
-      ASSERT_TRUE(eventually([&] { return !printed.reports().empty(); }));
-      const std::string job = printed.reports()[0]["job"];
+      ASSERT_TRUE(eventually([&] { return !reports_in(printed).empty(); }));
+      const std::string job = reports_in(printed)[0]["job"];
       EXPECT_THAT(
           status_output(job),
           AllOf(HasSubstr("rank 1: 300 pending"), HasSubstr("and 280 more"),

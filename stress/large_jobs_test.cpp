@@ -110,7 +110,7 @@ TEST_P(LargeJobs, NameALateRankAndAStoppedOne) {
     if (rank.index() == 0) std::raise(SIGSTOP);
     if (rank.index() == 4) {
       const bool is_reported = eventually([&] { return printed.text().ends_with("}\n"); });
-      EXPECT_THAT(is_reported ? status_output(printed.reports().at(0)["job"]) : "",
+      EXPECT_THAT(is_reported ? status_output(reports_in(printed).at(0)["job"]) : "",
                   testing::HasSubstr("rank 1, rank 2, rank 3, rank 5 wait for rank 0, which does "
                                      "not answer, and may be stopped, and for rank 4, which has "
                                      "not started it"));
@@ -132,7 +132,7 @@ TEST_P(LargeJobs, ShortenTheirGroupsInReports) {
     rank.meet();
   });
   EXPECT_THAT(printed.text(), testing::HasSubstr("in barrier #0 on group [0, 1, ..., 69]"));
-  EXPECT_EQ(printed.reports().at(0)["waits"][0]["call"]["group"]["strides"],
+  EXPECT_EQ(reports_in(printed).at(0)["waits"][0]["call"]["group"]["strides"],
             R"([{"first": 0, "step": 1, "count": 70}])"_json);
 }
 

@@ -16,6 +16,7 @@ add_library(
   net/grants.cpp
   net/handshake.cpp
   net/lane_mirror.cpp
+  net/meter.cpp
   net/proxy.cpp
   net/rendezvous.cpp
   net/root.cpp

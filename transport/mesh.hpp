@@ -13,6 +13,7 @@
 #include "base/file.hpp"
 #include "base/rank_set.hpp"
 #include "transport/far_lane.hpp"
+#include "transport/link_reading.hpp"
 #include "unjam/status.hpp"
 
 namespace unjam::core {
@@ -37,6 +38,7 @@ enum class Topic : u32 {
   kHeard,      // The sender has taken the receiver's kPetition.
   kCause,      // `text` says who waits for whom, for calls that have timed out.
   kRescue,     // The receiver is in a crossed wait.
+  kSteer,      // On the links and plans of group `key`; see host_api/steering/pilot.hpp.
   kCard,       // `text` is how to reach the sender, whose job has the size `offset`.
   kCards,      // `text` is the next piece of all ranks' cards, which take `bytes` in all.
   kHangUp,     // Never sent: the peer has gone, or else `text` says what became of it.
@@ -101,6 +103,8 @@ class Mesh {
   virtual void drop_parked(int peer, u64 lane) = 0;
   // Tells the proxy, if there is one, which CPUs and NICs are nearest.
   virtual void settle_near(std::vector<int> /*cpus*/, std::vector<std::string> /*nics*/) {}
+  // The latest, once.
+  virtual std::optional<LinkReading> take_reading() = 0;
 
   // Sends what it still can, and hangs up. poll() must not be running.
   virtual void close() = 0;

@@ -89,6 +89,10 @@ void SocketMesh::drop_parked(int peer, u64 lane) {
   if (is_far(peer)) proxy_->drop_parked(peer, lane);
 }
 
+std::optional<LinkReading> SocketMesh::take_reading() {
+  return far_ranks().empty() ? std::nullopt : proxy_->take_reading();
+}
+
 void SocketMesh::settle_near(std::vector<int> cpus, std::vector<std::string> nics) {
   if (!far_ranks().empty()) proxy_->settle_near(std::move(cpus), std::move(nics));
 }

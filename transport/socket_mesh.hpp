@@ -41,6 +41,7 @@ class SocketMesh final : public Mesh {
   std::unique_ptr<FarLane> carry(MirrorLayout layout) override;
   void drop_parked(int peer, u64 lane) override;
   void settle_near(std::vector<int> cpus, std::vector<std::string> nics) override;
+  std::optional<LinkReading> take_reading() override;
   void close() override;
 
  private:

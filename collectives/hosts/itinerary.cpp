@@ -64,6 +64,7 @@ Itinerary itinerary_of(const Trip& trip, Algorithm algorithm) {
                     trip.root,       ticket,    static_cast<u32>(legs.size()), trip.bytes,
                     nullptr};
     legs[ticket].stride = stride_of(plan);
+    legs[ticket].relayed = relays(algorithm);
     for (u32 i = 0; i < move_count(plan); ++i) legs[ticket].moves.push_back(move_of(plan, i));
   }
   return {std::move(legs)};

@@ -77,10 +77,11 @@ Forecast Forecaster::choose(std::span<const Forecast> candidates) {
   return best.ticks + best.ticks / 50 < candidates[0].ticks ? best : candidates[0];
 }
 
-std::optional<Algorithm> plan_for_speeds(PlanRequest request, std::span<const Speed> speeds) {
+std::optional<Algorithm> plan_for_speeds(PlanRequest request, std::span<const Speed> speeds,
+                                         u64 least_bytes_a_host) {
   if (std::ranges::min(speeds) == kFullSpeed) return std::nullopt;
   if (request.preferred && has_plan(request, *request.preferred)) return request.preferred;
-  request.bytes = most<u64>(64 * kMiB, request.layout->hosts() * kMiB);
+  request.bytes = 8 * least_bytes_a_host * most(request.layout->hosts(), 64U);
   const Algorithm chosen = Forecaster::choose(Forecaster(request, speeds).candidates()).algorithm;
   return follows_speeds(chosen) ? std::optional(chosen) : std::nullopt;
 }

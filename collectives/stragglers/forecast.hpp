@@ -43,7 +43,8 @@ class Forecaster {
 };
 
 // The plan for a group's steerable calls, as timed on a large one; nothing for the usual plan.
-std::optional<Algorithm> plan_for_speeds(PlanRequest request, std::span<const Speed> speeds);
+std::optional<Algorithm> plan_for_speeds(PlanRequest request, std::span<const Speed> speeds,
+                                         u64 least_bytes_a_host);
 
 // Gives all members of a host the lowest speed among them, and the fastest host kFullSpeed. On a
 // single host, each member counts for itself.

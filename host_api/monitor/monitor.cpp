@@ -21,6 +21,7 @@ void Monitor::stop() {
   stopping_.store(true, std::memory_order_relaxed);  // Read by serve(); the join orders the rest.
   rank_.mesh.wake();
   thread_.join();
+  pilot_.stop();
   status_.close();
 }
 
@@ -37,6 +38,7 @@ void Monitor::serve() {
     mourn();
     rescuer_.tick();
     petitions_.tick();
+    pilot_.tick();
     tick = jobs_.held() != 0 ? kTickWhileHolding : kTick;
   }
 }
@@ -65,6 +67,7 @@ void Monitor::handle(int peer, Message message) {
       if (Question::in(message).origin != rank_.rank) return witness_.pass_back(message);
       rescue_survey_.deliver(message);
       return doctors_survey_.deliver(message);
+    case Topic::kSteer: return pilot_.hear(peer, message);
     case Topic::kCause: return doctor_.time_out(message.text);
     case Topic::kRescue: return rescuer_.note_crossed();
     case Topic::kDeadlock: return doctor_.carry_out(message);

@@ -7,6 +7,7 @@
 
 #include "host_api/monitor/doctor.hpp"
 #include "host_api/monitor/rescuer.hpp"
+#include "host_api/steering/pilot.hpp"
 
 namespace unjam::core {
 
@@ -46,6 +47,7 @@ class Monitor {
   StatusServer status_{rank_.job, rank_.rank};
   Rescuer rescuer_{rank_, groups_, jobs_, rescue_survey_, relay_, petitions_};
   Doctor doctor_{rank_, groups_, jobs_, doctors_survey_, relay_, petitions_, status_};
+  Pilot pilot_{rank_, groups_};
   Service thread_;
   std::atomic<bool> stopping_ = false;
   RankSet said_goodbye_;

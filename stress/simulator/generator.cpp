@@ -22,6 +22,8 @@ class Generator {
   Program generate() {
     choose_hosts();
     choose_settings();
+    if (!is_large() && std::ranges::max(program_.hosts) >= 2 && random_.percent(60))
+      slow_links_down();
     for (int left = random_.between(1, ranks_ >= 8 ? 2 : 4); left != 0; --left) add_group();
     for (int left = random_.between(2, is_large() ? 5 : 14); left != 0; --left) add_call();
     program_.agrees_on_order = threads_ == 1 && random_.percent(is_large() ? 50 : 20);
@@ -64,6 +66,14 @@ class Generator {
     settings.stall_report = kStallReport;
   }
 
+  void slow_links_down() {
+    using enum core::Algorithm;
+    core::Settings& settings = program_.settings;
+    settings.algorithm = random_.one_of<std::optional<core::Algorithm>>({{}, kOptcc, kWeighted});
+    settings.steered_bytes_a_host = random_.one_of({1, 64});
+    program_.has_moody_links = true;
+  }
+
   // With threads that block streams, a shared queue or a device sync would leave it to their timing
   // whether the program can finish. Such programs get neither.
   bool is_racy() const {
@@ -100,6 +110,7 @@ class Generator {
                     : random_.one_of({kAllReduce, kAllReduce, kAllReduce, kReduce, kBroadcast,
                                       kAllGather, kReduceScatter, kGather, kScatter, kAllToAll,
                                       kAllToAllUneven, kBarrier});
+    if (program_.has_moody_links && random_.percent(60)) call.kind = kAllReduce;
     call.group = static_cast<int>(random_.below(program_.groups.size()));
     call.members = program_.groups[call.group];
     const bool uses_all_pairs = call.kind == kAllToAll || call.kind == kAllToAllUneven;
@@ -180,6 +191,10 @@ class Generator {
 
   void add_interlude(Thread& thread, const std::vector<std::vector<int>>& started, int stream) {
     // Around the daemon's idle and stall times, so that calls come just as it leaves.
+    if (program_.has_moody_links && random_.percent(40)) {
+      thread.push_back(
+          {Action::kSleep, {}, stream, random_.up_to(4ms)});  // For a course to go round.
+    }
     const Nanoseconds pause = random_.up_to(random_.one_of<Nanoseconds>({300us, 1500us}));
     if (random_.percent(pause_percent_)) {
       thread.push_back({random_.one_of({Action::kSleep, Action::kCompute}), {}, stream, pause});

@@ -29,7 +29,8 @@ class Network::End final : public core::Mesh {
   bool is_backed_up(int peer) override { return is_far(peer) && proxy_->is_backed_up(peer); }
 
   void poll(std::chrono::milliseconds limit, const Handler& handler) override {
-    for (const Moment end = world_.now() + limit;;) {
+    const Nanoseconds time = has_moods_left() ? world_.random().up_to(1ms) : limit;
+    for (const Moment end = world_.now() + time;;) {
       bool is_done = std::exchange(is_woken_, false) || world_.now() >= end;
       for (; !inbox_.empty() && inbox_.begin()->first <= world_.now(); is_done = true) {
         auto [peer, message] = std::move(inbox_.extract(inbox_.begin()).mapped());
@@ -59,6 +60,13 @@ class Network::End final : public core::Mesh {
     if (is_far(peer)) proxy_->drop_parked(peer, lane);
   }
 
+  std::optional<core::LinkReading> take_reading() override {
+    if (!has_moods_left() || !world_.random().percent(30)) return std::nullopt;
+    --moods_left_;
+    return core::LinkReading{
+        .rails = world_.random().one_of<core::u32>({1000, 1000, 1000, 875, 500, 125})};
+  }
+
   void close() override {
     if (proxy_) proxy_->close();
     hang_up();
@@ -70,6 +78,8 @@ class Network::End final : public core::Mesh {
   }
 
  private:
+  bool has_moods_left() const { return network_.is_moody_ && moods_left_ != 0; }
+
   void put(Moment due, int sender, core::Message message) {
     if (is_closed_) return;
     inbox_.insert({due, {sender, std::move(message)}});
@@ -84,13 +94,15 @@ class Network::End final : public core::Mesh {
   std::unique_ptr<Proxy> proxy_;
   std::multimap<Moment, std::pair<int, core::Message>> inbox_;
   std::map<int, Moment> last_due_;  // Of what it has sent to each near rank.
+  int moods_left_ = 60;  // Then its monitor sleeps as usual, or a stall would take long to play.
   bool is_woken_ = false;
   bool is_closed_ = false;
 };
 
-Network::Network(World& world, std::span<const int> hosts, bool is_calm)
+Network::Network(World& world, std::span<const int> hosts, bool is_calm, bool is_moody)
     : world_(world),
       longest_trip_(world.random().one_of<Nanoseconds>({10us, 10us, 300us, 5ms})),
+      is_moody_(is_moody),
       wire_{is_calm ? 10us : world.random().one_of<Nanoseconds>({10us, 10us, 100us, 500us}),
             world.random().one_of<u64>({0, 0, 2})} {
   for (int rank = 0; rank < std::ssize(hosts); ++rank) {

@@ -9,7 +9,8 @@ namespace unjam::simulator {
 class Network {
  public:
   // `hosts` has each rank's. On a `calm` one, a ring through a large job is not taken for a stall.
-  Network(World& world, std::span<const int> hosts, bool is_calm);
+  // On a `moody` one, ranks keep reporting that their links have changed.
+  Network(World& world, std::span<const int> hosts, bool is_calm, bool is_moody);
 
   std::shared_ptr<core::Mesh> mesh_of(int rank) const;
   // What the end of its process does.
@@ -22,6 +23,7 @@ class Network {
 
   World& world_;
   const Nanoseconds longest_trip_;  // Within a host.
+  const bool is_moody_;
   Wire wire_;
   std::vector<std::shared_ptr<End>> ends_;
 };

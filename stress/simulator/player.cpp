@@ -21,7 +21,7 @@ struct Stage {
   Stage(const Program& to_play, u64 seed)
       : program(to_play),
         world(seed, program.hosts, program.is_large()),
-        network(world, program.hosts, program.is_large()) {}
+        network(world, program.hosts, program.is_large(), program.has_moody_links) {}
 
   void await_begin() {
     world.await(this, [&] { return prepared == program.ranks(); });

@@ -34,7 +34,9 @@ std::string spell_conditions(const Program& program) {
                   kPolicies.at(static_cast<int>(program.settings.policy)),
                   program.settings.holds_syncs ? ", syncs held" : "");
   if (std::ranges::max(program.hosts) != 0) {
-    text += fmt::format("on hosts {}, dense up to {}\n", program.hosts, program.settings.max_dense);
+    text +=
+        fmt::format("on hosts {}, dense up to {}{}\n", program.hosts, program.settings.max_dense,
+                    program.has_moody_links ? ", links keep changing" : "");
   }
   const Fault& fault = program.fault;
   if (fault.kind == Fault::kNone) return text;

@@ -92,6 +92,7 @@ struct Program {
   std::vector<Exchange> calls;
   std::vector<std::vector<Thread>> threads;  // By rank.
   bool agrees_on_order;
+  bool has_moody_links;
   Fault fault;
 
   int ranks() const { return static_cast<int>(threads.size()); }

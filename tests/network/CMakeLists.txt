@@ -1,5 +1,9 @@
-add_executable(unjam_network_tests faults_test.cpp launch_test.cpp proxy_test.cpp verbs_test.cpp)
-target_link_libraries(unjam_network_tests PRIVATE unjam_transport unjam_test_support unjam_options)
+add_executable(unjam_network_tests faults_test.cpp launch_test.cpp proxy_test.cpp steering_test.cpp
+                                   verbs_test.cpp)
+target_link_libraries(unjam_network_tests PRIVATE unjam_transport unjam_test_support unjam_options
+                                                  GTest::gmock)
+target_compile_definitions(unjam_network_tests
+                           PRIVATE UNJAM_SET_RATE_PATH="${CMAKE_CURRENT_SOURCE_DIR}/set_rate")
 target_compile_options(unjam_network_tests PRIVATE -O0)
 unjam_compile_as_one(unjam_network_tests)
 
@@ -20,7 +24,8 @@ function(add_across_hosts name backend hosts program filter)
                                   ENVIRONMENT "${environment}")
 endfunction()
 
-add_across_hosts(TcpFaults cpu 012 unjam_network_tests -Verbs*)
+add_across_hosts(TcpFaults cpu 012 unjam_network_tests -Verbs*:Shaped*)
+add_across_hosts(TcpShaped cpu 012 unjam_network_tests Shaped* slow)
 add_across_hosts(TcpJoining cpu 0112 unjam_api_tests Joining.*/@:CpuJoining.*/@-*FromTorchrun* slow)
 add_across_hosts(TcpEndings cpu 0112 unjam_api_tests Mismatches.*/@:Endings.*/@:LostPeers.*/@)
 # The drop-in knows a rank's host only by its namespace, so this has no twin on the GPU.
@@ -28,6 +33,6 @@ add_across_hosts(TcpNccl cpu 0112 unjam_nccl_tests
                  NcclCalls.*/@:NcclGroupCalls.*/@:NcclLifetime.*/@-*BadArguments* slow)
 foreach(backend cpu cuda)
   add_across_hosts(TcpCollectives ${backend} 0112 unjam_api_tests
-                   Collectives.*/@:UnevenAllToAll.*/@:Matching.*/@:Graphs.*/@ slow)
+                   Collectives.*/@:UnevenAllToAll.*/@:Matching.*/@:Graphs.*/@:SlowLinks.*/@ slow)
   add_across_hosts(TcpDisorder ${backend} 0112 unjam_stress_tests Disorder.*/@ slow)
 endforeach()

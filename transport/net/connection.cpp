@@ -73,9 +73,20 @@ bool Connection::write(Session& session, Clock::time_point now) {
   message.msg_iovlen = parts.size();
   const std::size_t sent = settle(sendmsg(socket_.get(), &message, MSG_NOSIGNAL), false);
   written_ += sent;
+  unsent_bytes_ += sent;
   is_full_ = written_ != sizeof header + header.bytes;
   if (!is_full_) outgoing_.reset();
   return sent != 0;
+}
+
+// Each byte counts once, however often it is dropped and sent again.
+Flow Connection::take_flow() {
+  if (unsent_bytes_ == 0 && !has_queue_) return {};
+  const Unsent unsent = unsent_by(socket_);
+  const u64 entered = unsent_bytes_ - least(unsent_bytes_, unsent.in_socket);
+  unsent_bytes_ -= entered;
+  has_queue_ = unsent.queued != 0;
+  return {entered, unsent.queued};
 }
 
 bool Connection::read(Session& session, Clock::time_point now) {

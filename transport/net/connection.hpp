@@ -4,6 +4,7 @@
 
 #include <poll.h>
 
+#include "transport/net/flow.hpp"
 #include "transport/net/frame_reader.hpp"
 #include "transport/net/handshake.hpp"
 #include "transport/net/sockets.hpp"
@@ -35,6 +36,7 @@ class Connection {
   // Finishes the frame in hand, or begins one other, so that rails take turns.
   bool write(Session& session, Clock::time_point now);
   Carrier& carrier() { return carrier_; }
+  Flow take_flow();
   void note_writable() { is_full_ = false; }
 
  private:
@@ -53,6 +55,8 @@ class Connection {
   std::size_t written_ = 0;
   bool is_full_ = false;
   FrameReader reader_;
+  u64 unsent_bytes_ = 0;  // At the meter's last look, and since.
+  bool has_queue_ = false;
 };
 
 }  // namespace unjam::core

@@ -255,6 +255,25 @@ void FarPeer::watch_outage(Clock::time_point now, Clock::time_point& next) {
                    to_seconds(limit), trouble()));
 }
 
+Flow FarPeer::take_flow() {
+  Flow flow = links_.take_flow();
+  for (Connection& connection : connections_) flow += connection.take_flow();
+  return flow;
+}
+
+std::optional<u32> FarPeer::working_rails() const {
+  if (is_lost() || !is_in_use()) return std::nullopt;
+  auto [working, all] = links_.count_rails();
+  if (working == 0) {
+    for (const Rail& rail : rails_) {
+      all += rail.has_worked ? 1 : 0;
+      working += rail.has_worked && !rail.is_down ? 1 : 0;
+    }
+  }
+  if (working == 0) return std::nullopt;
+  return working * LinkReading::kAllRails / all;
+}
+
 std::string FarPeer::trouble() const {
   std::vector<std::string> parts;
   for (const Rail& rail : rails_) {

@@ -6,6 +6,7 @@
 
 #include <list>
 
+#include "transport/link_reading.hpp"
 #include "transport/net/connection.hpp"
 #include "transport/verbs/links.hpp"
 
@@ -42,6 +43,10 @@ class FarPeer {
   // Before the proxy sleeps; see QueuePair::arm.
   bool arm(Clock::time_point now) { return links_.arm(now); }
   void disconnect() { connections_.clear(), links_.clear(); }
+
+  Flow take_flow();
+  // Of those that have ever carried its data, in thousandths. Nothing while there is no telling.
+  std::optional<u32> working_rails() const;
 
   bool has_rdma() const { return links_.any_is_up(); }
   bool is_lost() const { return fate_.has_value(); }

@@ -222,6 +222,11 @@ std::vector<Proxy::Delivery> Proxy::take(const std::function<bool(const Message&
   return taken;
 }
 
+std::optional<LinkReading> Proxy::take_reading() {
+  const std::lock_guard lock(handover_mutex_);
+  return std::exchange(reading_, std::nullopt);
+}
+
 void Proxy::notify_with(std::function<void()> notify) {
   const std::lock_guard lock(handover_mutex_);
   notify_ = std::move(notify);
@@ -246,6 +251,7 @@ void Proxy::run() {
     const bool collected = collect(now);
     const bool moved = tend(now, next);
     if (collected || moved) news_at = now;
+    if (now >= meter_due_) read_meter();
 
     const auto has_settled = [](const auto& entry) { return entry.second->is_settled(); };
     if (closes_by_ && (now >= *closes_by_ || std::ranges::all_of(active_, has_settled))) break;
@@ -317,6 +323,24 @@ void Proxy::deliver(FarPeer& peer) {
   for (; !messages.empty(); messages.pop_front())
     deliveries_.emplace_back(peer.rank(), std::move(messages.front()));
   if (notify_) notify_();
+}
+
+// A rail that some peer still reaches this rank by has failed at the other end.
+void Proxy::read_meter() {
+  Flow flow;
+  std::optional<u32> rails;
+  for (const auto& [rank, peer] : active_) {
+    flow += peer->take_flow();
+    rails = std::max(rails, peer->working_rails());
+  }
+  const auto now = Clock::now();
+  meter_due_ = now + Meter::kLookEvery;
+  meter_.look(now, flow);
+  if (rails) meter_.set_rails(*rails);
+  if (const std::optional<LinkReading> reading = meter_.take()) {
+    const std::lock_guard lock(handover_mutex_);
+    reading_ = reading;
+  }
 }
 
 bool Proxy::arm(Clock::time_point now) {

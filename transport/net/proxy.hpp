@@ -8,6 +8,7 @@
 
 #include "base/thread.hpp"
 #include "transport/net/far_peer.hpp"
+#include "transport/net/meter.hpp"
 #include "transport/net/root.hpp"
 
 namespace unjam::core {
@@ -82,6 +83,7 @@ class Proxy {
   bool is_settled(int peer);
   // Takes those of the messages so far that `wanted` picks. A lost peer's last is a kHangUp.
   std::vector<Delivery> take(const std::function<bool(const Message&)>& wanted);
+  std::optional<LinkReading> take_reading();
   // `notify` runs on the proxy's thread when there are new ones.
   void notify_with(std::function<void()> notify);
 
@@ -103,6 +105,7 @@ class Proxy {
   static bool has_rested(ProxiedLane& lane, Clock::time_point now);
   bool tend(Clock::time_point now, Clock::time_point& next);
   void deliver(FarPeer& peer);
+  void read_meter();
   bool arm(Clock::time_point now);
   bool await_events(std::unique_lock<std::mutex>& lock, Nanoseconds time);
   void accept_callers(const UnsharedFile& listener, Clock::time_point now);
@@ -133,10 +136,13 @@ class Proxy {
   std::vector<ProxiedLane*> watched_;
   std::optional<Clock::time_point> closes_by_;
   std::vector<pollfd> descriptors_;
+  Meter meter_;
+  Clock::time_point meter_due_;
 
   std::mutex handover_mutex_;  // Never held for long.
   std::vector<ProxiedLane*> to_watch_;
   std::vector<Delivery> deliveries_;
+  std::optional<LinkReading> reading_;
   std::function<void()> notify_;
 
   Service thread_;

@@ -1,7 +1,10 @@
 #include "transport/net/sockets.hpp"
 
+#include <linux/sock_diag.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 
 #include <cerrno>
 
@@ -93,6 +96,17 @@ UnsharedFile start_dialing(const Route& route) {
     return discard(std::move(socket));
   }
   return UnsharedFile(std::move(socket));
+}
+
+Unsent unsent_by(const UnsharedFile& socket) {
+  int unsent = 0;
+  std::array<u32, SK_MEMINFO_VARS> memory{};
+  socklen_t size = sizeof memory;
+  if (ioctl(socket.get(), SIOCOUTQNSD, &unsent) != 0 ||
+      getsockopt(socket.get(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size) != 0) {
+    return {};
+  }
+  return {static_cast<u64>(unsent), memory[SK_MEMINFO_WMEM_ALLOC]};
 }
 
 }  // namespace unjam::core

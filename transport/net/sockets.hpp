@@ -22,4 +22,11 @@ UnsharedFile accept_from(const UnsharedFile& listener, Address& caller);
 // The socket turns writable once the attempt has ended.
 UnsharedFile start_dialing(const Route& route);
 
+// Where the bytes are that a connection has been given and that have not left the host.
+struct Unsent {
+  u64 in_socket;
+  u64 queued;  // For its NIC, with the kernel's overhead. 0 where the kernel does not tell.
+};
+Unsent unsent_by(const UnsharedFile& socket);
+
 }  // namespace unjam::core

@@ -47,6 +47,13 @@ void Channel::probe() {
   add(write);
 }
 
+// Only a completion tells that a write has left, and those after the last signalled one get none.
+Flow Channel::take_flow() {
+  const u64 entered =
+      signalled_.placed_bytes - std::exchange(metered_bytes_, signalled_.placed_bytes);
+  return {entered, signalled_.placed_bytes - completed_.placed_bytes};
+}
+
 bool Channel::begin_frame(Session& session, Carrier& carrier, Clock::time_point now) {
   if (!has_slot() || posted_.placed_bytes - completed_.placed_bytes >= kMostPlacedBytes) {
     return false;

@@ -4,6 +4,7 @@
 // other end's ring a slot at a time, for a credit each. A piece that can be placed is written to
 // its own slot first, and only its header takes the ring. Nothing here blocks.
 
+#include "transport/net/flow.hpp"
 #include "transport/net/frame_reader.hpp"
 #include "transport/verbs/fabric.hpp"
 
@@ -20,6 +21,8 @@ class Channel {
   bool is_proven() const { return completed_.writes != 0; }
   bool has_placed() const { return completed_.placed_bytes != 0; }
   u64 frames_read() const { return reader_.frames(); }
+
+  Flow take_flow();
 
   // These return whether anything moved.
   bool read(Session& session, Clock::time_point now);
@@ -68,6 +71,7 @@ class Channel {
   Tally posted_;
   Tally signalled_;
   Tally completed_;
+  u64 metered_bytes_ = 0;
   std::deque<Tally> signals_;  // What each that is under way will complete.
 
   std::vector<Completion> completions_;

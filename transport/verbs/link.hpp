@@ -38,6 +38,7 @@ class Link {
   bool is_up() const { return channel_ && channel_->is_proven(); }
   // It has done more than come up.
   bool is_sound(Clock::time_point now) const;
+  Flow take_flow() { return channel_ ? channel_->take_flow() : Flow{}; }
   bool has_worked() const { return has_worked_; }
   // Of its last queue pair, once.
   std::optional<Ending> take_ending() { return std::exchange(ending_, std::nullopt); }

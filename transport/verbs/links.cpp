@@ -19,6 +19,22 @@ void take_record(std::string_view& bytes, Record& record) {
 
 }  // namespace
 
+Flow Links::take_flow() {
+  Flow flow;
+  for (Rail& rail : rails_) flow += rail.link.take_flow();
+  return flow;
+}
+
+std::pair<u32, u32> Links::count_rails() const {
+  u32 working = 0;
+  u32 all = 0;
+  for (const Rail& rail : rails_) {
+    all += rail.link.has_worked() ? 1 : 0;
+    working += rail.link.has_worked() && !rail.is_logged_down ? 1 : 0;
+  }
+  return {working, all};
+}
+
 bool Links::any_is_up() const {
   return std::ranges::any_of(rails_, [](const Rail& rail) { return rail.link.is_up(); });
 }

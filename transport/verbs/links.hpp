@@ -18,7 +18,10 @@ class Links {
   // Whether this end needs them. The station's fabric is final by the time that it first does.
   void want(bool wants) { wants_ = wants && station_.fabric != nullptr, has_begun_ |= wants; }
   bool any_is_up() const;
-  // And stay so until this end wants them again.
+  Flow take_flow();
+  // Those that work, and those that ever have.
+  std::pair<u32, u32> count_rails() const;
+  // They stay so until this end wants them again.
   bool are_closed() const { return !wants_ && !has_wanted_; }
   // For a peer that is lost. Nothing lands after it.
   void clear() { rails_.clear(), has_begun_ = false; }

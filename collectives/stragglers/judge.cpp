@@ -1,0 +1,156 @@
+#include "collectives/stragglers/judge.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace unjam::core {
+namespace {
+
+// As shares of the healthy level. Losing one NIC of eight leaves 0.875.
+constexpr double kSlowBelow = 0.925;
+constexpr double kHealedAbove = 0.95;
+// A slow host's speed is corrected if it is off by this share.
+constexpr double kLeastCorrection = 0.07;
+constexpr std::size_t kRememberedRates = 15;
+constexpr u32 kRoundsToBelieve = 4;
+constexpr u32 kSlackToHeal = 32;
+// A host that is slow again this soon needs twice the rounds from then on, up to a limit.
+constexpr Nanoseconds kSettlingTime = std::chrono::seconds(5);
+constexpr u32 kMostWariness = 6;
+
+double median_of(std::vector<double> values) {
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+Speed as_speed(double share) {
+  return static_cast<Speed>(std::clamp<long>(std::lround(share * kFullSpeed), 1, kFullSpeed));
+}
+
+}  // namespace
+
+Judge::Judge(const Layout& layout)
+    : layout_(layout), members_(layout.members()), hosts_(layout.hosts()) {}
+
+std::optional<Judge::Finding> Judge::hear(u32 member, const LinkReading& reading,
+                                          Clock::time_point now) {
+  const u32 host = layout_.host_of(member);
+  Member& own = members_[member];
+  if (std::exchange(own.rails, reading.rails) != reading.rails) return count_rails(host, now);
+  if (reading.kind == LinkReading::kOfRails) return std::nullopt;
+  // A host's round ends with the last of its members, or else when one is heard again.
+  std::optional<Finding> finding;
+  if (own.fresh) finding = weigh(host, close_round(host), now);
+  own.fresh = reading;
+  const bool is_whole = std::ranges::all_of(
+      layout_.on_host(host), [&](u32 one) { return members_[one].fresh.has_value(); });
+  return is_whole ? weigh(host, close_round(host), now) : finding;
+}
+
+Judge::Finding Judge::count_rails(u32 host, Clock::time_point now) {
+  double sum = 0;
+  for (const u32 member : layout_.on_host(host)) {
+    members_[member].fresh.reset();
+    sum += members_[member].rails;
+  }
+  hosts_[host].rails =
+      sum / LinkReading::kAllRails / static_cast<double>(layout_.on_host(host).size());
+  return change(host, hosts_[host].rails, Finding::kRails, now);
+}
+
+// The sum of its members' rates. It is saturated only if all were, and all rails were heard.
+LinkReading Judge::close_round(u32 host) {
+  LinkReading round{LinkReading::kSaturated};
+  u32 heard = 0;
+  for (const u32 member : layout_.on_host(host)) {
+    const std::optional<LinkReading> reading = std::exchange(members_[member].fresh, std::nullopt);
+    if (!reading) continue;
+    ++heard;
+    round.kind = least(round.kind, reading->kind);
+    round.bytes_per_s += reading->bytes_per_s;
+  }
+  if (heard < layout_.rails()) round.kind = LinkReading::kOfRails;
+  return round;
+}
+
+std::optional<Judge::Finding> Judge::weigh(u32 index, const LinkReading& round,
+                                           Clock::time_point now) {
+  Host& host = hosts_[index];
+  if (round.kind == LinkReading::kOfRails) return std::nullopt;
+  const double level = healthy_level();
+  const auto rate = static_cast<double>(round.bytes_per_s);
+  // A plan keeps a slow link busy, so one that is not has healed, as far as its rails go.
+  host.slack = round.kind == LinkReading::kSaturated
+                   ? 0
+                   : host.slack + (round.kind == LinkReading::kAtEase ? 8 : 1);
+  if (host.speed < host.rails && host.slack >= kSlackToHeal << host.wariness) {
+    return change(index, host.rails, Finding::kRate, now);
+  }
+  if (round.kind == LinkReading::kAtEase) return std::nullopt;
+  const double speed = level != 0 ? rate / level : host.speed;
+  if (host.speed == 1 && speed >= kSlowBelow) {
+    if (host.healthy_rates.size() == kRememberedRates)
+      host.healthy_rates.erase(host.healthy_rates.begin());
+    host.healthy_rates.push_back(rate);
+    host.healthy_rate = median_of(host.healthy_rates);
+  }
+  const bool is_faster =
+      host.speed < 1 && speed >= least(kHealedAbove, host.speed * (1 + kLeastCorrection));
+  const bool is_slower =
+      speed < (host.speed == 1 ? kSlowBelow : host.speed * (1 - kLeastCorrection));
+  if (is_slower && round.kind != LinkReading::kSaturated) {
+    // It may just have too little to send, and have seemed saturated by chance.
+    if (host.slack >= kRoundsToBelieve) host.doubts.clear();
+    return std::nullopt;
+  }
+  const bool turns = !host.doubts.empty() && (host.doubts.back() < host.speed) != is_slower;
+  if (turns || !(is_faster || is_slower)) host.doubts.clear();
+  if (!(is_faster || is_slower)) return std::nullopt;
+
+  if (host.changed_at && now - *host.changed_at > kSettlingTime * (4 << host.wariness))
+    host.wariness = 0;
+  host.doubts.push_back(speed);
+  if (host.doubts.size() < kRoundsToBelieve << host.wariness) return std::nullopt;
+  const double found = median_of(host.doubts);
+  return change(index, found >= kHealedAbove ? 1 : found, Finding::kRate, now);
+}
+
+Judge::Finding Judge::change(u32 index, double speed, Finding::Cause cause, Clock::time_point now) {
+  Host& host = hosts_[index];
+  const bool relapses = cause == Finding::kRate && speed < host.speed && host.changed_at &&
+                        now - *host.changed_at < kSettlingTime * (1 << host.wariness);
+  if (relapses) host.wariness = least(host.wariness + 1, kMostWariness);
+  host.speed = speed;
+  host.changed_at = now;
+  host.slack = 0;
+  host.doubts.clear();
+
+  const auto is_measured_slow = [](const Host& one) { return one.speed < kSlowBelow * one.rails; };
+  if (2 * std::ranges::count_if(hosts_, is_measured_slow) <= std::ssize(hosts_)) {
+    return {index, as_speed(speed), cause};
+  }
+  // Then the level is wrong, or the fault is not with the hosts. Both call for a fresh start.
+  for (Host& one : hosts_)
+    one = {one.rails, one.rails, {}, 0, {}, 0, least(one.wariness + 1, kMostWariness), now};
+  return {index, kFullSpeed, Finding::kNetwork};
+}
+
+double Judge::healthy_level() const {
+  std::vector<double> rates;
+  for (const Host& host : hosts_) {
+    if (!host.healthy_rates.empty()) rates.push_back(host.healthy_rate);
+  }
+  return rates.empty() ? 0 : median_of(std::move(rates));
+}
+
+// Where all hosts lack a rail, none is a straggler.
+std::vector<Speed> Judge::speeds() const {
+  const double fastest = std::ranges::max_element(hosts_, {}, &Host::speed)->speed;
+  std::vector<Speed> speeds;
+  speeds.reserve(hosts_.size());
+  for (const Host& host : hosts_) speeds.push_back(as_speed(host.speed / fastest));
+  return speeds;
+}
+
+}  // namespace unjam::core

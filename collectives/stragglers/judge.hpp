@@ -1,0 +1,60 @@
+#pragma once
+
+// Turns the readings of a group's members into the speeds of its hosts. A lost rail counts at once.
+// A measured rate counts once it has lasted, and the longer the more often the host has relapsed.
+
+#include <optional>
+
+#include "base/clock.hpp"
+#include "collectives/hosts/itinerary.hpp"
+#include "transport/link_reading.hpp"
+
+namespace unjam::core {
+
+class Judge {
+ public:
+  struct Finding {
+    enum Cause : u8 { kRate, kRails, kNetwork };  // The last: most hosts have slowed down alike.
+
+    u32 host;
+    Speed speed;
+    Cause cause;
+  };
+
+  explicit Judge(const Layout& layout);
+
+  // Returns what has changed, if anything.
+  std::optional<Finding> hear(u32 member, const LinkReading& reading, Clock::time_point now);
+  // By host.
+  std::vector<Speed> speeds() const;
+
+ private:
+  struct Member {
+    std::optional<LinkReading> fresh;
+    u32 rails = LinkReading::kAllRails;
+  };
+
+  // Speeds are shares of the healthy level.
+  struct Host {
+    double speed = 1;
+    double rails = 1;
+    std::vector<double> healthy_rates;  // The latest few.
+    double healthy_rate = 0;            // Their median.
+    std::vector<double> doubts;         // The latest speeds, if in a row they all differ one way.
+    u32 slack = 0;                      // Grows with each round since it was last saturated.
+    u32 wariness = 0;
+    std::optional<Clock::time_point> changed_at;
+  };
+
+  Finding count_rails(u32 host, Clock::time_point now);
+  LinkReading close_round(u32 host);
+  std::optional<Finding> weigh(u32 index, const LinkReading& round, Clock::time_point now);
+  Finding change(u32 index, double speed, Finding::Cause cause, Clock::time_point now);
+  double healthy_level() const;
+
+  const Layout& layout_;
+  std::vector<Member> members_;
+  std::vector<Host> hosts_;
+};
+
+}  // namespace unjam::core

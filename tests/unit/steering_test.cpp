@@ -1,0 +1,124 @@
+// From the looks at a link's queue to the speeds of hosts.
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "collectives/stragglers/judge.hpp"
+#include "tests/unit/hosts.hpp"
+#include "transport/net/meter.hpp"
+
+namespace unjam::core {
+namespace {
+
+using namespace std::chrono_literals;
+using enum LinkReading::Kind;
+
+// A second of looks, each with the flow that `flow_at` gives. Returns the last reading.
+std::optional<LinkReading> metered(const std::function<Flow(int look)>& flow_at) {
+  Meter meter;
+  for (int look = 0; look < 500; ++look)
+    meter.look(Clock::time_point(1h) + look * 2ms, flow_at(look));
+  return meter.take();
+}
+
+TEST(Meters, GiveTheRateWhileThereIsAQueue) {
+  const LinkReading steady = metered([](int) { return Flow{50'000, 70'000}; }).value();
+  EXPECT_EQ(steady.kind, kSaturated);
+  EXPECT_NEAR(steady.bytes_per_s, 25e6, 1);
+  // The program computes for half of the time.
+  const LinkReading paused = metered([](int look) {
+                               return look % 100 < 50 ? Flow{50'000, 70'000} : Flow{};
+                             }).value();
+  EXPECT_EQ(paused.kind, kSaturated);
+  EXPECT_NEAR(paused.bytes_per_s, 25e6, 1);
+}
+
+TEST(Meters, DoNotTakeALinkThatIsHeldBackForASlowOne) {
+  EXPECT_EQ(metered([](int) { return Flow{50'000, 0}; }).value().kind, kAtEase);
+  EXPECT_EQ(metered([](int look) {
+              return Flow{50'000, look % 4 == 0 ? 0U : 70'000U};
+            })
+                .value()
+                .kind,
+            kAtLeast);
+  EXPECT_FALSE(metered([](int) { return Flow{100, 0}; }));
+  EXPECT_FALSE(metered([](int) { return Flow{0, 70'000}; }));  // An outage.
+}
+
+class Judges : public testing::Test {
+ protected:
+  // Every member reports so many times, with 2% of noise and a wild reading now and then. Returns
+  // how often something changed.
+  int play(int rounds, const std::map<u32, double>& slow = {},
+           LinkReading::Kind kind = kSaturated) {
+    int changes = 0;
+    for (int round = 0; round < rounds; ++round, now += 150ms) {
+      for (u32 member = 0; member < layout.members(); ++member) {
+        const auto found = slow.find(layout.host_of(member));
+        const double share = (found != slow.end() ? found->second : 1) * noise(random) *
+                             (++heard % 37 == 0 ? 0.5 : 1);
+        changes += judge.hear(member, {kind, 1000, static_cast<u64>(share * 1e9)}, now) ? 1 : 0;
+      }
+    }
+    return changes;
+  }
+
+  const Layout layout = spelled("aabbccddee");
+  Judge judge{layout};
+  Clock::time_point now{1h};
+  std::mt19937 random{1};
+  std::uniform_real_distribution<double> noise{0.98, 1.02};
+  int heard = 0;
+  const std::vector<Speed> healthy = std::vector<Speed>(5, kFullSpeed);
+};
+
+TEST_F(Judges, FindStragglersAndSeeThemHeal) {
+  EXPECT_EQ(play(1000), 0);
+  EXPECT_EQ(play(100, {{1, 0.875}, {3, 0.5}}), 2);
+  EXPECT_NEAR(judge.speeds()[1], 875, 25);
+  EXPECT_NEAR(judge.speeds()[3], 500, 15);
+  EXPECT_EQ(play(100, {{1, 0.875}, {3, 0.25}}), 1);
+  EXPECT_NEAR(judge.speeds()[3], 250, 10);
+  play(10);
+  EXPECT_EQ(judge.speeds(), healthy);
+}
+
+TEST_F(Judges, FindAHostThatWasSlowFromTheStart) {
+  play(8, {{0, 0.5}});
+  EXPECT_NEAR(judge.speeds()[0], 500, 15);
+}
+
+TEST_F(Judges, CondemnOnlyALinkThatIsSaturated) {
+  play(10);
+  EXPECT_EQ(play(100, {{2, 0.5}}, kAtLeast), 0);
+  EXPECT_EQ(play(4, {{2, 0.5}}), 1);
+  EXPECT_EQ(play(4, {}, kAtEase), 1);
+  EXPECT_EQ(judge.speeds(), healthy);
+}
+
+TEST_F(Judges, FollowALinkThatFlapsLessAndLess) {
+  play(10);
+  int changes = 0;
+  for (int cycle = 0; cycle < 20; ++cycle) changes += play(6, {{2, 0.5}}) + play(6);
+  EXPECT_LE(changes, 8);
+}
+
+TEST_F(Judges, SeeNoStragglerWhenTheWholeNetworkSlows) {
+  play(10);
+  const std::map<u32, double> all{{0, 0.5}, {1, 0.5}, {2, 0.5}, {3, 0.5}, {4, 0.5}};
+  play(10, all);
+  EXPECT_EQ(judge.speeds(), healthy);
+  EXPECT_EQ(play(100, all), 0);
+}
+
+TEST_F(Judges, CountALostRailAtOnce) {
+  EXPECT_EQ(judge.hear(4, {kOfRails, 750}, now).value().cause, Judge::Finding::kRails);
+  judge.hear(5, {kOfRails, 750}, now);
+  EXPECT_EQ(judge.speeds(), (std::vector<Speed>{1000, 1000, 750, 1000, 1000}));
+  for (const u32 member : {4, 5}) judge.hear(member, {kOfRails, 1000}, now);
+  EXPECT_EQ(judge.speeds(), healthy);
+}
+
+}  // namespace
+}  // namespace unjam::core

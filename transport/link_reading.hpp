@@ -1,0 +1,23 @@
+#pragma once
+
+#include "base/portable.hpp"
+
+namespace unjam::core {
+
+// What a rank's proxy has learnt of its own way out, since its last reading. It travels as it is.
+struct LinkReading {
+  static constexpr u32 kAllRails = 1000;
+
+  enum Kind : u32 {
+    kOfRails,  // Only they are news.
+    kAtEase,   // Much has gone out, and hardly any of it had to queue.
+    kAtLeast,  // The queue came and went, so the link may be faster than the rate.
+    kSaturated,
+  };
+
+  Kind kind = kOfRails;
+  u32 rails = kAllRails;  // Thousandths of them that work.
+  u64 bytes_per_s = 0;
+};
+
+}  // namespace unjam::core

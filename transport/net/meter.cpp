@@ -1,0 +1,58 @@
+#include "transport/net/meter.hpp"
+
+namespace unjam::core {
+namespace {
+
+constexpr u64 kLeastQueued = 4 * kKiB;
+// After a longer gap, the link may have stood idle in between.
+constexpr Nanoseconds kLongestGap = 3 * Meter::kLookEvery;
+// Enough for the size of a packet, and the time that a look takes, not to matter.
+constexpr std::int64_t kLeastPressedBytes = 1 * kMiB;
+constexpr Nanoseconds kLeastPressedTime = std::chrono::milliseconds(40);
+constexpr Nanoseconds kLeastTimeBetweenReadings = std::chrono::milliseconds(150);
+constexpr u64 kBytesToBeAtEase = 8 * kMiB;
+// A link that is busy 7/8 of the time runs dry at one look in eight.
+constexpr u32 kLooksToBeSaturated = 10;
+
+}  // namespace
+
+void Meter::look(Clock::time_point now, Flow flow) {
+  const Nanoseconds gap = now - std::exchange(looked_at_, now);
+  const u64 before = std::exchange(queued_, flow.queued);
+  tally_.bytes += flow.entered;
+  if (before >= kLeastQueued && gap <= kLongestGap) {
+    if (flow.queued >= kLeastQueued) {
+      ++tally_.stayed_pressed;
+      tally_.pressed_bytes += static_cast<std::int64_t>(flow.entered + before - flow.queued);
+      tally_.pressed_time += gap;
+    } else {
+      ++tally_.ran_dry;
+    }
+  }
+  if (const std::optional<LinkReading> reading = conclude(now)) {
+    news_ = reading;
+    read_at_ = now;
+    tally_ = {};
+  }
+}
+
+std::optional<LinkReading> Meter::conclude(Clock::time_point now) const {
+  if (now - read_at_ < kLeastTimeBetweenReadings) return std::nullopt;
+  if (tally_.pressed_bytes >= kLeastPressedBytes && tally_.pressed_time >= kLeastPressedTime) {
+    const bool is_saturated = tally_.stayed_pressed >= kLooksToBeSaturated * tally_.ran_dry;
+    return LinkReading{is_saturated ? LinkReading::kSaturated : LinkReading::kAtLeast, rails_,
+                       static_cast<u64>(static_cast<double>(tally_.pressed_bytes) /
+                                        to_seconds(tally_.pressed_time))};
+  }
+  const bool is_at_ease = tally_.bytes >= kBytesToBeAtEase &&
+                          16 * tally_.pressed_bytes < static_cast<std::int64_t>(tally_.bytes);
+  return is_at_ease ? std::optional(LinkReading{LinkReading::kAtEase, rails_}) : std::nullopt;
+}
+
+void Meter::set_rails(u32 thousandths) {
+  if (std::exchange(rails_, thousandths) == thousandths) return;
+  tally_ = {};
+  news_ = LinkReading{LinkReading::kOfRails, rails_};
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,42 @@
+#pragma once
+
+// Measures a rank's way out from its real traffic. In a ring every rank sends at the slowest link's
+// pace, so only the time counts during which this one is *pressed*: its own NICs have a queue.
+
+#include <optional>
+
+#include "base/clock.hpp"
+#include "transport/link_reading.hpp"
+#include "transport/net/flow.hpp"
+
+namespace unjam::core {
+
+class Meter {
+ public:
+  static constexpr Nanoseconds kLookEvery = std::chrono::milliseconds(2);
+
+  void look(Clock::time_point now, Flow flow);
+  void set_rails(u32 thousandths);
+  std::optional<LinkReading> take() { return std::exchange(news_, std::nullopt); }
+
+ private:
+  // Since the last reading.
+  struct Tally {
+    u64 bytes = 0;
+    std::int64_t pressed_bytes = 0;
+    Nanoseconds pressed_time{0};
+    u32 stayed_pressed = 0;  // From one look to the next.
+    u32 ran_dry = 0;
+  };
+
+  std::optional<LinkReading> conclude(Clock::time_point now) const;
+
+  Clock::time_point looked_at_;
+  u64 queued_ = 0;  // At that time.
+  Clock::time_point read_at_;
+  Tally tally_;
+  u32 rails_ = LinkReading::kAllRails;
+  std::optional<LinkReading> news_;
+};
+
+}  // namespace unjam::core
