@@ -24,7 +24,7 @@ function(add_with_sparse_groups name program filter)
 endfunction()
 
 # Without the longest cases.
-set(longest *EverySizeOn*:*EverySizeIn*:*ManyTimesOver*:*BackToBack*:*WithOneBlock*)
+set(longest *EverySize*:*ManyTimesOver*:*BackToBack*:*WithOneBlock*)
 add_with_sparse_groups(SparseCollectives unjam_api_tests
                        Collectives.*/cpu:UnevenAllToAll.*/cpu:Matching.*/cpu-${longest})
 add_with_sparse_groups(SparseDisorder unjam_stress_tests
