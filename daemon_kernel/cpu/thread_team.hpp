@@ -5,7 +5,7 @@
 #include <chrono>
 #include <thread>
 
-#include "base/clock.hpp"
+#include "base/crowding.hpp"
 #include "collectives/step.hpp"
 
 namespace unjam::core {
@@ -27,11 +27,15 @@ struct ThreadTeam {
   static void all_peers_arrived() {}
   static void serve_others() {}
 
-  // The peer may need this very core. A yield costs little when nobody else wants it.
+  // The peer may need this very core.
   static void pause(u64 waited_ns) {
     if (waited_ns < 1'000) return;
-    if (waited_ns < 2'000'000) return std::this_thread::yield();
-    std::this_thread::sleep_for(Nanoseconds(least<u64>(waited_ns / 32, 1'000'000)));
+    thread_local Crowding crowding;
+    const auto now = Clock::now();
+    const bool is_crowded = crowding.is_crowded(now);
+    if (waited_ns < 2'000'000 && !is_crowded) return crowding.yield(now);
+    const Nanoseconds nap(least<u64>(waited_ns / 32, 1'000'000));
+    std::this_thread::sleep_for(is_crowded ? most(nap, Crowding::kNap) : nap);
   }
   static void rest(u64 quiet_ns) { pause(quiet_ns); }
 };

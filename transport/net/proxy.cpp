@@ -256,8 +256,11 @@ void Proxy::run() {
     const auto has_settled = [](const auto& entry) { return entry.second->is_settled(); };
     if (closes_by_ && (now >= *closes_by_ || std::ranges::all_of(active_, has_settled))) break;
     const Nanoseconds quiet = now - news_at;
-    if (moved || (!watched_.empty() && quiet < kSpinTime)) next = now;
-    if (!watched_.empty()) next = least(next, now + least(quiet / 32, kLongestWatchingNap));
+    const Nanoseconds nap = crowding_.is_crowded(now) ? Crowding::kNap
+                            : quiet < kSpinTime       ? Nanoseconds(0)
+                                                      : least(quiet / 32, kLongestWatchingNap);
+    if (moved) next = now;
+    if (!watched_.empty()) next = least(next, now + nap);
     if (next > now && arm(now)) next = now;
     if (await_events(lock, most(next - now, Nanoseconds(0)))) news_at = Clock::now();
   }
@@ -375,7 +378,10 @@ bool Proxy::await_events(std::unique_lock<std::mutex>& lock, Nanoseconds time) {
   is_asleep_.store(time.count() != 0, std::memory_order_relaxed);  // Read by begin_call.
   const int events = ppoll(descriptors_.data(), descriptors_.size(), &limit, nullptr);
   is_asleep_.store(false, std::memory_order_relaxed);
-  if (events == 0 && time.count() == 0) yield_thread();  // The daemon may need this very core.
+  if (events == 0 && time.count() == 0) {
+    // The daemon may need this very core.
+    if (const auto now = Clock::now(); !crowding_.is_crowded(now)) crowding_.yield(now);
+  }
   lock.lock();
 
   const auto now = Clock::now();

@@ -6,6 +6,7 @@
 
 #include <set>
 
+#include "base/crowding.hpp"
 #include "base/thread.hpp"
 #include "transport/net/far_peer.hpp"
 #include "transport/net/meter.hpp"
@@ -136,6 +137,7 @@ class Proxy {
   std::vector<ProxiedLane*> watched_;
   std::optional<Clock::time_point> closes_by_;
   std::vector<pollfd> descriptors_;
+  Crowding crowding_;
   Meter meter_;
   Clock::time_point meter_due_;
 
