@@ -128,7 +128,7 @@ PlanChoice lay_out_for_speeds(const PlanRequest& request, Algorithm algorithm) {
   const u32 legs =
       spans_hosts(request) ? Field::leg_count(*request.layout, request.reproducible) : 1;
   const u64 worth = request.bytes / (u64{shape.members} * 4 * kKiB);
-  const u64 tickets = round_up(std::clamp<u64>(worth, 1, shape.strands), legs);
+  const u64 tickets = std::clamp<u64>(worth / legs, 1, shape.strands / legs) * legs;
   return {algorithm, static_cast<u8>(tickets), is_large(request), 0, true};
 }
 

@@ -16,8 +16,6 @@
 namespace unjam::core {
 
 constexpr u32 kCourses = 256;
-// A course's moves are scaled, and ticket t takes entry t % kCourseEntries.
-constexpr u32 kCourseEntries = 8;
 
 // A group's, in host memory. The host writes it.
 struct Helm {
@@ -30,7 +28,7 @@ struct Tiller {
   u64 latch;  // The root's first ticket leaves the course here for the others, flagged.
   Helm* helm;
   u64 leader;  // In the lane: whose header tells the course. At the root, itself.
-  u64 padding;
+  u64 legs;    // Of any course but 0. Its moves are scaled, and ticket t takes entry t % legs.
 };
 static_assert(sizeof(Tiller) == sizeof(ListedTicket));
 

@@ -12,7 +12,7 @@ struct ListedTicket {
   u32 splits_at;  // Or 0.
   u16 stride;
   bool relayed;    // See relays().
-  bool is_scaled;  // Its moves cover the ticket's own slice of the buffer, whatever `slice` says.
+  bool is_scaled;  // Then `slices` is the number of legs, and the ticket has a slice of the buffer.
   u16 move_count;
   u16 members;  // Of the group; the lane may have fewer.
   u32 slice;    // Of each move's region.
@@ -24,8 +24,10 @@ static_assert(sizeof(ListedTicket) == 32);
 // A listed move, cut down to the part of a call of `bytes` that falls to one of its tickets.
 UNJAM_PORTABLE Move cut_to_size(const Move& move, const ListedTicket& entry, u64 bytes, u32 tickets,
                                 u32 index) {
-  return entry.is_scaled ? fitted(move, part_of(bytes, tickets, index))
-                         : slice_of(move, entry.slices, entry.slice);
+  if (!entry.is_scaled) return slice_of(move, entry.slices, entry.slice);
+  // Every leg gets as many, and any that are left over have nothing to do.
+  const u32 working = tickets < entry.slices ? tickets : tickets - tickets % entry.slices;
+  return fitted(move, part_of(bytes, working, index));
 }
 
 // The entry for a call's `index`th ticket. In whole turns, an entry keeps to one strand from call

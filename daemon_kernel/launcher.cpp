@@ -14,6 +14,7 @@ using namespace std::chrono_literals;
 constexpr Nanoseconds kShortestGap = 50us;
 constexpr Nanoseconds kLongestGap = 1ms;
 
+constexpr u64 kEagerLooks = 40;
 constexpr Nanoseconds kHealthPeriod = 200ms;
 constexpr Nanoseconds kLongNap = 1h;
 
@@ -45,6 +46,7 @@ void Launcher::stop() {
 void Launcher::add(const JobRef& job) {
   const std::lock_guard lock(mutex_);
   ++(job.captured ? captured_jobs_ : jobs_);
+  looks_ = 0;
   if (job.async) {
     ++(job.posted ? posted_jobs_ : ready_jobs_);
     async_tickets_ += low_half(job.total);
@@ -79,6 +81,10 @@ void Launcher::wake() {
 }
 
 Nanoseconds Launcher::nap() const {
+  // On the CPU these looks take from the very cores that the jobs need, so long jobs get fewer.
+  if (jobs_ != 0 && device_.traits().waiting == Waiting::kInline && looks_ > kEagerLooks) {
+    return kLongestGap;
+  }
   if (jobs_ != 0) return ready_jobs_ != 0 || has_unattended() ? 50us : 250us;
   // A graph may be replayed at any time, and a busy caller will soon be back.
   return captured_jobs_ != 0 || Clock::now() - last_job_ < 20ms ? 1ms : kLongNap;
@@ -103,6 +109,7 @@ void Launcher::serve() {
       hooks_.device_failed(error);
     }
     lock.lock();
+    ++looks_;
     napping_ = nap();
     // Patience outlasts a nap only under a sanitizer, where waking so often would starve workers.
     const Nanoseconds time = most(napping_, Nanoseconds(rank_.timing.patience_ns));

@@ -68,6 +68,7 @@ class Launcher {
   Condition woken_;
   Service thread_;
   Nanoseconds napping_{0};
+  u64 looks_ = 0;  // Since the last job was added.
   bool poked_ = false;
   bool stopping_ = false;
 

@@ -19,6 +19,7 @@ std::vector<u64> list_moves(Request& request, const PlanRequest& asked, const Pl
   if (!is_all_to_all(operation.collective)) {
     Itinerary itinerary = itinerary_of(trip, choice.algorithm);
     itinerary.share_out(choice.tickets);
+    itinerary.pad_to(operation.tickets);
     return list(itinerary, group.size(), {});
   }
   std::vector<void*> sides;
@@ -86,9 +87,12 @@ void plan_request(Rank& rank, Request& request) {
   }
   operation.steered = is_large && settings.adapts;
   choice.is_listed |= operation.steered;
-  adopt(operation, choice);
+  PlanChoice padded = choice;
+  if (operation.steered || (is_large && follows_speeds(choice.algorithm)))
+    padded.tickets = tickets_to_steer(asked, choice);
+  adopt(operation, padded);
   auto plan = std::make_shared<CachedPlan>(
-      CachedPlan{choice, lay_out_express(operation, shape), operation.steered});
+      CachedPlan{padded, lay_out_express(operation, shape), operation.steered});
   if (choice.is_listed) plan->listing = list_moves(request, asked, choice);
   if (operation.steered) {
     const auto tiller = std::bit_cast<std::array<u64, 4>>(courses_of(rank, group, asked).tiller());

@@ -141,10 +141,11 @@ void read_plans(Source& source, Settings& settings) {
   source.choose("UNJAM_ALGO", settings.algorithm, names);
 
   const std::string rates = source.text("UNJAM_RATES").value_or("auto");
-  settings.adapts = rates == "auto";
+  settings.fakes_faults = rates == "random";
+  settings.adapts = rates == "auto" || settings.fakes_faults;
   if (settings.adapts || rates == "off") return;
   const std::optional<SpeedsByRank> speeds = parse_speeds(rates);
-  if (!speeds) refuse("UNJAM_RATES", rates, fmt::format("auto, off or {}", kSpeedsSyntax));
+  if (!speeds) refuse("UNJAM_RATES", rates, fmt::format("auto, off, random or {}", kSpeedsSyntax));
   settings.speeds = *speeds;
 }
 

@@ -150,7 +150,7 @@ class Runner {
       const u8 course = space_.cursor->course;
       space_.interpreter.bearing = {&tiller_of(listing), tiller.helm,
                                     static_cast<u8>(tiller.leader), course, is_first};
-      if (course != 0) listing = listing_of(*tiller.helm, course), entry %= kCourseEntries;
+      if (course != 0) listing = listing_of(*tiller.helm, course), entry %= low_half(tiller.legs);
     }
     const ListedTicket listed = fetch_alone(listing[entry]);
     auto* const tables = reinterpret_cast<std::byte*>(listing);

@@ -10,7 +10,7 @@ struct LinkReading {
 
   enum Kind : u32 {
     kOfRails,  // Only they are news.
-    kAtEase,   // Much has gone out, and hardly any of it had to queue.
+    kAtEase,   // Much has gone out, at that rate, and hardly any of it had to queue.
     kAtLeast,  // The queue came and went, so the link may be faster than the rate.
     kSaturated,
   };
@@ -18,6 +18,7 @@ struct LinkReading {
   Kind kind = kOfRails;
   u32 rails = kAllRails;  // Thousandths of them that work.
   u64 bytes_per_s = 0;
+  u64 at_most = 0;  // For kAtLeast: the rate if the link stood idle whenever it might have.
 };
 
 }  // namespace unjam::core

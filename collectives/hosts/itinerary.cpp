@@ -44,8 +44,14 @@ void Itinerary::share_out(u32 count) {
   const auto leg_count = static_cast<u32>(legs.size());
   tickets.clear();
   for (u32 i = 0; i < count; ++i) {
-    tickets.push_back({i % leg_count, i / leg_count, count / leg_count});
+    tickets.push_back(
+        {i % leg_count, i / leg_count, legs[0].is_scaled ? leg_count : count / leg_count});
   }
+}
+
+void Itinerary::pad_to(u32 count) {
+  if (legs[0].is_scaled) return share_out(count);
+  tickets.resize(count, {0, 2, 2});  // The slice after the last is empty.
 }
 
 Itinerary itinerary_of(const Trip& trip, Algorithm algorithm) {

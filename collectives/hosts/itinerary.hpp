@@ -57,6 +57,8 @@ struct Itinerary {
 
   // Cuts each leg into as many tickets as there are for it.
   void share_out(u32 count);
+  // After that, adds tickets with nothing to do.
+  void pad_to(u32 count);
 
   std::vector<Leg> legs;
   std::vector<Ticket> tickets = {};

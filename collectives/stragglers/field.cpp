@@ -1,7 +1,6 @@
 #include "collectives/stragglers/field.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
 namespace unjam::core {
@@ -23,9 +22,8 @@ Move Pieces::move(u32 piece, u32 phase) const {
   return move;
 }
 
-// A power of two, so that tickets share them evenly.
 u32 Field::leg_count(const Layout& layout, bool reproducible) {
-  return reproducible ? 1 : std::bit_floor(layout.rails());
+  return reproducible ? 1 : layout.rails();
 }
 
 std::vector<Leg> Field::legs_of(const Trip& trip, const std::function<void(Field&)>& write) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "collectives/stragglers/field.hpp"
+
 namespace unjam::core {
 namespace {
 
@@ -17,12 +19,18 @@ bool is_steerable(const PlanRequest& request, u64 least_bytes_a_host) {
          (!request.preferred || follows_speeds(*request.preferred));
 }
 
+u8 tickets_to_steer(const PlanRequest& request, const PlanChoice& usual) {
+  return static_cast<u8>(
+      most<u32>(usual.tickets, Field::leg_count(*request.layout, request.reproducible)));
+}
+
 Forecaster::Forecaster(const PlanRequest& request, std::span<const Speed> speeds)
     : request_(request), speeds_(speeds), usual_(choose_plan(request)) {}
 
 Forecast Forecaster::time(Algorithm algorithm) const {
   const Layout& layout = *request_.layout;
-  const PlanChoice choice = follows_speeds(algorithm) ? usual_ : estimate(request_, algorithm);
+  PlanChoice choice = follows_speeds(algorithm) ? usual_ : estimate(request_, algorithm);
+  if (follows_speeds(algorithm)) choice.tickets = tickets_to_steer(request_, usual_);
   const auto parts_of = [&](u32 self, u64 bytes) {
     const Roster roster =
         request_.is_sparse ? Roster::sparse(layout, self) : Roster::dense(layout.members());

@@ -13,6 +13,9 @@ constexpr u64 kLeastBytesAHostToSteer = 128 * kKiB;
 // Whether speeds have a say in this call's plan. With two hosts, no plan can spare either.
 bool is_steerable(const PlanRequest& request, u64 least_bytes_a_host = kLeastBytesAHostToSteer);
 
+// Those of its usual plan, but at least one for each leg of the others.
+u8 tickets_to_steer(const PlanRequest& request, const PlanChoice& usual);
+
 struct Forecast {
   Algorithm algorithm;
   u64 ticks;
@@ -23,7 +26,7 @@ class Forecaster {
   // For an all-reduce with a layout. `speeds` are by member.
   Forecaster(const PlanRequest& request, std::span<const Speed> speeds);
 
-  // What the call takes while all links are equal. Other plans get the same tickets.
+  // What the call takes while all links are equal.
   const PlanChoice& usual() const { return usual_; }
   // The request must have that plan.
   Forecast time(Algorithm algorithm) const;

@@ -14,9 +14,11 @@ constexpr double kLeastCorrection = 0.07;
 constexpr std::size_t kRememberedRates = 15;
 constexpr u32 kRoundsToBelieve = 4;
 constexpr u32 kSlackToHeal = 32;
-// A host that is slow again this soon needs twice the rounds from then on, up to a limit.
+constexpr u32 kSlackAtEase = 8;
+// A host that is slow again this soon needs twice the rounds to heal, up to a limit.
 constexpr Nanoseconds kSettlingTime = std::chrono::seconds(5);
-constexpr u32 kMostWariness = 6;
+constexpr u32 kMostWariness = 8;
+constexpr u32 kMostFreshStarts = 3;  // Each doubles the rounds that make a host slow.
 
 double median_of(std::vector<double> values) {
   const auto middle = values.begin() + std::ssize(values) / 2;
@@ -69,6 +71,7 @@ LinkReading Judge::close_round(u32 host) {
     ++heard;
     round.kind = least(round.kind, reading->kind);
     round.bytes_per_s += reading->bytes_per_s;
+    round.at_most += reading->at_most;
   }
   if (heard < layout_.rails()) round.kind = LinkReading::kOfRails;
   return round;
@@ -78,42 +81,53 @@ std::optional<Judge::Finding> Judge::weigh(u32 index, const LinkReading& round,
                                            Clock::time_point now) {
   Host& host = hosts_[index];
   if (round.kind == LinkReading::kOfRails) return std::nullopt;
+  if (host.changed_at && now - *host.changed_at > kSettlingTime * (4 << host.wariness))
+    host.wariness = 0;
   const double level = healthy_level();
   const auto rate = static_cast<double>(round.bytes_per_s);
-  // A plan keeps a slow link busy, so one that is not has healed, as far as its rails go.
-  host.slack = round.kind == LinkReading::kSaturated
-                   ? 0
-                   : host.slack + (round.kind == LinkReading::kAtEase ? 8 : 1);
+  const bool is_at_ease = round.kind == LinkReading::kAtEase;
+  if (round.kind == LinkReading::kSaturated) {
+    host.slack = 0;
+  } else if (is_at_ease ||
+             static_cast<double>(round.at_most) >= kHealedAbove * level * host.rails) {
+    host.slack += is_at_ease ? kSlackAtEase : 1;
+  }
+  // A link that has long had time to spare gives no exact rate, and is given another chance.
   if (host.speed < host.rails && host.slack >= kSlackToHeal << host.wariness) {
     return change(index, host.rails, Finding::kRate, now);
   }
-  if (round.kind == LinkReading::kAtEase) return std::nullopt;
-  const double speed = level != 0 ? rate / level : host.speed;
-  if (host.speed == 1 && speed >= kSlowBelow) {
-    if (host.healthy_rates.size() == kRememberedRates)
-      host.healthy_rates.erase(host.healthy_rates.begin());
-    host.healthy_rates.push_back(rate);
-    host.healthy_rate = median_of(host.healthy_rates);
-  }
-  const bool is_faster =
-      host.speed < 1 && speed >= least(kHealedAbove, host.speed * (1 + kLeastCorrection));
-  const bool is_slower =
-      speed < (host.speed == 1 ? kSlowBelow : host.speed * (1 - kLeastCorrection));
-  if (is_slower && round.kind != LinkReading::kSaturated) {
-    // It may just have too little to send, and have seemed saturated by chance.
-    if (host.slack >= kRoundsToBelieve) host.doubts.clear();
+  if (is_at_ease) {
+    host.rate_at_ease = most(host.rate_at_ease, rate);
     return std::nullopt;
   }
-  const bool turns = !host.doubts.empty() && (host.doubts.back() < host.speed) != is_slower;
-  if (turns || !(is_faster || is_slower)) host.doubts.clear();
-  if (!(is_faster || is_slower)) return std::nullopt;
-
-  if (host.changed_at && now - *host.changed_at > kSettlingTime * (4 << host.wariness))
-    host.wariness = 0;
-  host.doubts.push_back(speed);
-  if (host.doubts.size() < kRoundsToBelieve << host.wariness) return std::nullopt;
+  const double speed = level != 0 ? rate / level : host.speed;
+  if (host.speed == 1 && speed >= kSlowBelow) host.remember(rate);
+  host.doubt(speed, round.kind == LinkReading::kSaturated);
+  // A relapse is believed at once: it is the healing that was wrong.
+  if (host.doubts.size() < kRoundsToBelieve << (host.speed == 1 ? fresh_starts_ : host.wariness))
+    return std::nullopt;
   const double found = median_of(host.doubts);
   return change(index, found >= kHealedAbove ? 1 : found, Finding::kRate, now);
+}
+
+void Judge::Host::remember(double rate) {
+  if (healthy_rates.size() == kRememberedRates) healthy_rates.erase(healthy_rates.begin());
+  healthy_rates.push_back(rate);
+  healthy_rate = median_of(healthy_rates);
+}
+
+void Judge::Host::doubt(double measured, bool is_saturated) {
+  const bool is_faster =
+      speed < 1 && measured >= least(kHealedAbove, speed * (1 + kLeastCorrection));
+  const bool is_slower = measured < (speed == 1 ? kSlowBelow : speed * (1 - kLeastCorrection));
+  if (is_slower && !is_saturated) {
+    // It may just have too little to send, and have seemed saturated by chance.
+    if (slack >= kRoundsToBelieve) doubts.clear();
+    return;
+  }
+  const bool turns = !doubts.empty() && (doubts.back() < speed) != is_slower;
+  if (turns || !(is_faster || is_slower)) doubts.clear();
+  if (is_faster || is_slower) doubts.push_back(measured);
 }
 
 Judge::Finding Judge::change(u32 index, double speed, Finding::Cause cause, Clock::time_point now) {
@@ -131,17 +145,22 @@ Judge::Finding Judge::change(u32 index, double speed, Finding::Cause cause, Cloc
     return {index, as_speed(speed), cause};
   }
   // Then the level is wrong, or the fault is not with the hosts. Both call for a fresh start.
-  for (Host& one : hosts_)
-    one = {one.rails, one.rails, {}, 0, {}, 0, least(one.wariness + 1, kMostWariness), now};
+  fresh_starts_ = least(fresh_starts_ + 1, kMostFreshStarts);
+  for (Host& one : hosts_) one = {one.rails, one.rails};
   return {index, kFullSpeed, Finding::kNetwork};
 }
 
+// Where links are faster than their ranks, none is ever measured, and the ranks' own pace is the
+// level.
 double Judge::healthy_level() const {
-  std::vector<double> rates;
-  for (const Host& host : hosts_) {
-    if (!host.healthy_rates.empty()) rates.push_back(host.healthy_rate);
-  }
-  return rates.empty() ? 0 : median_of(std::move(rates));
+  const auto median_of_known = [&](double Host::*rate) {
+    std::vector<double> rates;
+    for (const Host& host : hosts_) {
+      if (host.*rate != 0) rates.push_back(host.*rate);
+    }
+    return rates.empty() ? 0 : median_of(std::move(rates));
+  };
+  return most(median_of_known(&Host::healthy_rate), median_of_known(&Host::rate_at_ease));
 }
 
 // Where all hosts lack a rail, none is a straggler.

@@ -38,12 +38,17 @@ class Judge {
   struct Host {
     double speed = 1;
     double rails = 1;
-    std::vector<double> healthy_rates;  // The latest few.
-    double healthy_rate = 0;            // Their median.
-    std::vector<double> doubts;         // The latest speeds, if in a row they all differ one way.
-    u32 slack = 0;                      // Grows with each round since it was last saturated.
+    std::vector<double> healthy_rates = {};  // The latest few.
+    double healthy_rate = 0;                 // Their median.
+    double rate_at_ease = 0;                 // The highest.
+    std::vector<double> doubts = {};  // The latest speeds, if in a row they all differ one way.
+    u32 slack =
+        0;  // Grows with each round in which it may have been healthy, until it is saturated.
     u32 wariness = 0;
-    std::optional<Clock::time_point> changed_at;
+    std::optional<Clock::time_point> changed_at = {};
+
+    void remember(double rate);
+    void doubt(double measured, bool is_saturated);
   };
 
   Finding count_rails(u32 host, Clock::time_point now);
@@ -55,6 +60,7 @@ class Judge {
   const Layout& layout_;
   std::vector<Member> members_;
   std::vector<Host> hosts_;
+  u32 fresh_starts_ = 0;
 };
 
 }  // namespace unjam::core

@@ -16,8 +16,8 @@ u64 most_listing_bytes(const PlanRequest& request) {
   const bool is_meshed = !request.is_sparse || layout.has_meshed_rails();
   const u64 places = request.reproducible ? layout.members() : layout.hosts();
   const u64 moves = is_meshed ? 2 * places : 8;
-  return kCourseEntries * sizeof(ListedTicket) +
-         Field::leg_count(layout, request.reproducible) * moves * sizeof(Move);
+  return Field::leg_count(layout, request.reproducible) *
+         (sizeof(ListedTicket) + moves * sizeof(Move));
 }
 
 }  // namespace
@@ -42,7 +42,8 @@ Courses::Courses(const GroupState& group, const PlanRequest& request, Arena& pin
 Tiller Courses::tiller() const {
   const Layout& layout = group_.layout;
   const u32 leader = group_.is_sparse ? layout.parent_of(group_.self) : layout.on_host(0).front();
-  return {0, &helm(), group_.roster.index_of(leader), 0};
+  return {0, &helm(), group_.roster.index_of(leader),
+          Field::leg_count(layout, request_.reproducible)};
 }
 
 bool Courses::can_take(u32 number, const Course& course) const {
@@ -64,7 +65,7 @@ void Courses::install(u32 number, const Course& course) {
                   speeds,
                   request_.reproducible};
   Itinerary itinerary = itinerary_of(trip, course.algorithm);
-  itinerary.share_out(kCourseEntries);
+  itinerary.share_out(static_cast<u32>(itinerary.legs.size()));
   const std::vector<u64> words = list(itinerary, group_.size(), {});
   if (words.size() * sizeof(u64) > listing_bytes_) std::terminate();
   std::byte* const room = memory_.get() + sizeof(Helm) + number * listing_bytes_;

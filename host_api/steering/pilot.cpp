@@ -92,8 +92,16 @@ void Pilot::advance(GroupState& group, State& state) {
   rank_.mesh.send(parent_in(group), notice(group, Notice::kInstalled, number));
 }
 
+std::optional<LinkReading> Pilot::fake_reading() {
+  constexpr std::array<u32, 6> kShares{1000, 1000, 1000, 875, 500, 250};
+  const u32 draw = high_half(mix(mix(1, rank_.rank), ++fakes_));
+  if (draw % 8 != 0) return std::nullopt;
+  return LinkReading{.rails = kShares[draw / 8 % kShares.size()]};
+}
+
 void Pilot::tick() {
-  const std::optional<LinkReading> news = rank_.mesh.take_reading();
+  const std::optional<LinkReading> news =
+      rank_.settings.fakes_faults ? fake_reading() : rank_.mesh.take_reading();
   if (news) rails_ = news->rails;
   for (const auto& [key, group] : groups_.all()) {
     if (!group->courses || !group->status.ok()) continue;

@@ -28,6 +28,7 @@ class Pilot {
     RankSet awaited;
   };
 
+  std::optional<LinkReading> fake_reading();
   State& state_of(const GroupState& group);
   void pass_up(GroupState& group, u32 member, const LinkReading& reading);
   void pass_down(GroupState& group, u32 number, const Course& course);
@@ -37,6 +38,7 @@ class Pilot {
   Groups& groups_;
   std::map<u64, State> states_;  // By group.
   u32 rails_ = LinkReading::kAllRails;
+  u64 fakes_ = 0;
 };
 
 }  // namespace unjam::core

@@ -1,13 +1,18 @@
-// The plans for slow links, with rates that are set by hand.
+// The plans for slow links, with rates that are set by hand or made up.
 
+#include <algorithm>
 #include <string>
 
+#include "tests/support/gpu.hpp"
 #include "tests/support/harness.hpp"
+#include "tests/support/printed.hpp"
 
 namespace unjam::test {
 namespace {
 
 SUITE_ON_CPU_AND_CUDA(SlowLinks);
+SUITE_ON_CPU_AND_CUDA(Switching);
+SUITE_ON_CUDA(SwitchingInGraphs);
 
 constexpr std::array kRates = {"off", "1=0.875", "0=0.5,3=0.4"};
 // Enough for rates to have a say on three hosts, and no multiple of anything.
@@ -47,6 +52,66 @@ TEST_P(SlowLinks, ReproducibleBitsDoNotDependOnRates) {
       });
     }
   }
+}
+
+// Runs the round that `prepare` returns until the plan has changed many times. `hosts` has a
+// character for each rank.
+void while_plans_switch(const std::string& hosts, Variables settings,
+                        const std::function<std::function<void(int)>(Rank&)>& prepare) {
+  const Printed printed;
+  settings.insert({{"UNJAM_RATES", "random"}, {"UNJAM_SOCKET_IFNAME", "lo"}});
+  const auto place = [hosts](int rank) {
+    return Variables{{"UNJAM_HOST_ID", hosts.substr(rank, 1)}};
+  };
+  const Job job{.ranks = static_cast<int>(hosts.size()),
+                .launch = Launch::kProcesses,
+                .settings = settings,
+                .environment = place};
+  run_job(job, [&](Rank& rank) {
+    const std::function<void(int)> play = prepare(rank);
+    for (int round = 0;; ++round) {
+      play(round);
+      const auto switches = std::ranges::count(printed.text(), '\n');
+      if (rank.exchange(switches)[0] >= 8 && round >= 3) break;
+    }
+  });
+  EXPECT_NE(printed.text().find("switches its large all-reduces to the"), std::string::npos);
+}
+
+std::function<void(int)> sums_in_any_order(Rank& rank) {
+  std::vector<Trial> trials;
+  for (std::uint64_t i = 0; i < 3; ++i) {
+    Shape shape{.count = kSteeredCount + i, .in_place = i == 1, .seed = i};
+    if (i != 0) shape.tag = i;
+    trials.emplace_back(rank, rank.world(), shape);
+  }
+  return [&rank, trials](int round) {
+    finish_all(trials, start_all(trials, order_of(rank.index(), 3, round)));
+    for (const Trial& trial : trials) trial.reset();
+    rank.stream().run(rank.world(), trials[0].call());
+    trials[0].verify();
+    trials[0].reset();
+  };
+}
+
+TEST_P(Switching, BetweenCallsInAnyOrder) { while_plans_switch("abc", {}, sums_in_any_order); }
+
+TEST_P(Switching, InASparseGroupWithUnequalHosts) {
+  while_plans_switch("abbc", {{"UNJAM_MAX_DENSE", "1"}, {"UNJAM_ALGO", "optcc"}},
+                     sums_in_any_order);
+}
+
+TEST_P(SwitchingInGraphs, BetweenReplays) {
+  while_plans_switch("abc", {}, [](Rank& rank) -> std::function<void(int)> {
+    const Trial trial(rank, rank.world(), {.count = kSteeredCount});
+    const auto graph = gpu::capture(rank.stream().handle(),
+                                    [&] { rank.stream().run(rank.world(), trial.call()); });
+    return [&rank, trial, graph](int /*round*/) {
+      graph(rank.stream().handle());
+      trial.verify();
+      trial.reset();
+    };
+  });
 }
 
 }  // namespace

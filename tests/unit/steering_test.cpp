@@ -35,7 +35,11 @@ TEST(Meters, GiveTheRateWhileThereIsAQueue) {
 }
 
 TEST(Meters, DoNotTakeALinkThatIsHeldBackForASlowOne) {
-  EXPECT_EQ(metered([](int) { return Flow{50'000, 0}; }).value().kind, kAtEase);
+  const LinkReading at_ease = metered([](int look) {
+                                return Flow{look % 2 == 0 ? 100'000U : 0, 0};
+                              }).value();
+  EXPECT_EQ(at_ease.kind, kAtEase);
+  EXPECT_NEAR(at_ease.bytes_per_s, 25e6, 1);
   EXPECT_EQ(metered([](int look) {
               return Flow{50'000, look % 4 == 0 ? 0U : 70'000U};
             })
@@ -50,15 +54,20 @@ class Judges : public testing::Test {
  protected:
   // Every member reports so many times, with 2% of noise and a wild reading now and then. Returns
   // how often something changed.
-  int play(int rounds, const std::map<u32, double>& slow = {},
-           LinkReading::Kind kind = kSaturated) {
+  int play(int rounds, const std::map<u32, double>& slow = {}, LinkReading::Kind kind = kSaturated,
+           std::optional<LinkReading::Kind> others = {}) {
     int changes = 0;
     for (int round = 0; round < rounds; ++round, now += 150ms) {
       for (u32 member = 0; member < layout.members(); ++member) {
         const auto found = slow.find(layout.host_of(member));
         const double share = (found != slow.end() ? found->second : 1) * noise(random) *
                              (++heard % 37 == 0 ? 0.5 : 1);
-        changes += judge.hear(member, {kind, 1000, static_cast<u64>(share * 1e9)}, now) ? 1 : 0;
+        changes += judge.hear(member,
+                              {found != slow.end() ? kind : others.value_or(kind), 1000,
+                               static_cast<u64>(share * 1e9), static_cast<u64>(share * 1.02e9)},
+                              now)
+                       ? 1
+                       : 0;
       }
     }
     return changes;
@@ -95,6 +104,18 @@ TEST_F(Judges, CondemnOnlyALinkThatIsSaturated) {
   EXPECT_EQ(play(4, {{2, 0.5}}), 1);
   EXPECT_EQ(play(4, {}, kAtEase), 1);
   EXPECT_EQ(judge.speeds(), healthy);
+}
+
+TEST_F(Judges, FindAStragglerAmongLinksThatAreFasterThanTheirRanks) {
+  play(10, {}, kAtEase);
+  EXPECT_EQ(play(50, {{2, 0.5}}, kSaturated, kAtEase), 1);
+  EXPECT_NEAR(judge.speeds()[2], 500, 20);
+}
+
+TEST_F(Judges, KeepAStragglerThatItsPlanLeavesTimeToSpare) {
+  play(10);
+  EXPECT_EQ(play(4, {{2, 0.875}}), 1);
+  EXPECT_EQ(play(500, {{2, 0.875}}, kAtLeast, kSaturated), 0);
 }
 
 TEST_F(Judges, FollowALinkThatFlapsLessAndLess) {

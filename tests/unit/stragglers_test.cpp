@@ -69,7 +69,7 @@ TEST(StragglerPlans, SumEveryInputOnceForAnySpeedsAndSizes) {
       for (const Algorithm algorithm : {Algorithm::kOptcc, Algorithm::kWeighted}) {
         const Slow slow{layout, layout.hosts() == 4, algorithm, slowed(layout, fault)};
         slow.prove(1, 2, 16, false);
-        slow.prove(29, 3, 16, true);
+        slow.prove(29, 5, 16, true);
         slow.prove(40 * layout.hosts() + 1, 1, 48, true);
       }
     }
@@ -166,6 +166,8 @@ TEST(LargeForecasts, CoverSeveralStragglersAndSeveralMembersAHost) {
   EXPECT_LE(most(two.optcc, two.weighted), 1.04 * two.bound);
   const Times crews = times_on(evenly(8, 8), {{5, 875}}, 1024 * kMiB, true);
   EXPECT_LE(most(crews.optcc, crews.weighted), 1.04 * crews.bound);
+  const Times six = times_on(evenly(20, 6), {{5, 500}}, 1024 * kMiB, true);
+  EXPECT_LE(six.optcc, 1.04 * six.bound);
   EXPECT_LE(times_on(evenly(64, 1), {{3, 500}}, 1024 * kMiB, true).optcc, 1.04);
   EXPECT_LE(times_on(evenly(64, 1), {{3, 500}, {30, 500}}, 1024 * kMiB, true).optcc, 1.2);
 }

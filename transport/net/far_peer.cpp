@@ -261,17 +261,15 @@ Flow FarPeer::take_flow() {
   return flow;
 }
 
-std::optional<u32> FarPeer::working_rails() const {
-  if (is_lost() || !is_in_use()) return std::nullopt;
+std::pair<u32, u32> FarPeer::count_rails() const {
+  if (is_lost() || !is_in_use()) return {};
   auto [working, all] = links_.count_rails();
-  if (working == 0) {
-    for (const Rail& rail : rails_) {
-      all += rail.has_worked ? 1 : 0;
-      working += rail.has_worked && !rail.is_down ? 1 : 0;
-    }
+  if (working != 0) return {working, all};
+  for (const Rail& rail : rails_) {
+    all += rail.has_worked ? 1 : 0;
+    working += rail.has_worked && !rail.is_down ? 1 : 0;
   }
-  if (working == 0) return std::nullopt;
-  return working * LinkReading::kAllRails / all;
+  return {working, all};
 }
 
 std::string FarPeer::trouble() const {

@@ -6,7 +6,6 @@
 
 #include <list>
 
-#include "transport/link_reading.hpp"
 #include "transport/net/connection.hpp"
 #include "transport/verbs/links.hpp"
 
@@ -45,8 +44,8 @@ class FarPeer {
   void disconnect() { connections_.clear(), links_.clear(); }
 
   Flow take_flow();
-  // Of those that have ever carried its data, in thousandths. Nothing while there is no telling.
-  std::optional<u32> working_rails() const;
+  // Of the kind that carries its data: those that work, and those that ever have.
+  std::pair<u32, u32> count_rails() const;
 
   bool has_rdma() const { return links_.any_is_up(); }
   bool is_lost() const { return fate_.has_value(); }

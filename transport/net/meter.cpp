@@ -13,6 +13,12 @@ constexpr Nanoseconds kLeastTimeBetweenReadings = std::chrono::milliseconds(150)
 constexpr u64 kBytesToBeAtEase = 8 * kMiB;
 // A link that is busy 7/8 of the time runs dry at one look in eight.
 constexpr u32 kLooksToBeSaturated = 10;
+// The rest of a longer pause is the program's. This much is enough to refill a shaper's bucket.
+constexpr Nanoseconds kLongestPause = std::chrono::milliseconds(20);
+
+u64 rate_of(std::int64_t bytes, Nanoseconds time) {
+  return static_cast<u64>(static_cast<double>(bytes) / to_seconds(time));
+}
 
 }  // namespace
 
@@ -20,6 +26,8 @@ void Meter::look(Clock::time_point now, Flow flow) {
   const Nanoseconds gap = now - std::exchange(looked_at_, now);
   const u64 before = std::exchange(queued_, flow.queued);
   tally_.bytes += flow.entered;
+  if (flow.entered != 0)
+    tally_.active_time += least(now - std::exchange(moved_at_, now), kLongestPause);
   if (before >= kLeastQueued && gap <= kLongestGap) {
     if (flow.queued >= kLeastQueued) {
       ++tally_.stayed_pressed;
@@ -40,13 +48,13 @@ std::optional<LinkReading> Meter::conclude(Clock::time_point now) const {
   if (now - read_at_ < kLeastTimeBetweenReadings) return std::nullopt;
   if (tally_.pressed_bytes >= kLeastPressedBytes && tally_.pressed_time >= kLeastPressedTime) {
     const bool is_saturated = tally_.stayed_pressed >= kLooksToBeSaturated * tally_.ran_dry;
-    return LinkReading{is_saturated ? LinkReading::kSaturated : LinkReading::kAtLeast, rails_,
-                       static_cast<u64>(static_cast<double>(tally_.pressed_bytes) /
-                                        to_seconds(tally_.pressed_time))};
+    const u64 rate = rate_of(tally_.pressed_bytes, tally_.pressed_time);
+    return LinkReading{is_saturated ? LinkReading::kSaturated : LinkReading::kAtLeast, rails_, rate,
+                       rate + rate / tally_.stayed_pressed * tally_.ran_dry};
   }
-  const bool is_at_ease = tally_.bytes >= kBytesToBeAtEase &&
-                          16 * tally_.pressed_bytes < static_cast<std::int64_t>(tally_.bytes);
-  return is_at_ease ? std::optional(LinkReading{LinkReading::kAtEase, rails_}) : std::nullopt;
+  const auto bytes = static_cast<std::int64_t>(tally_.bytes);
+  if (tally_.bytes < kBytesToBeAtEase || 16 * tally_.pressed_bytes >= bytes) return std::nullopt;
+  return LinkReading{LinkReading::kAtEase, rails_, rate_of(bytes, tally_.active_time)};
 }
 
 void Meter::set_rails(u32 thousandths) {

@@ -23,6 +23,7 @@ class Meter {
   // Since the last reading.
   struct Tally {
     u64 bytes = 0;
+    Nanoseconds active_time{0};
     std::int64_t pressed_bytes = 0;
     Nanoseconds pressed_time{0};
     u32 stayed_pressed = 0;  // From one look to the next.
@@ -33,6 +34,7 @@ class Meter {
 
   Clock::time_point looked_at_;
   u64 queued_ = 0;  // At that time.
+  Clock::time_point moved_at_;
   Clock::time_point read_at_;
   Tally tally_;
   u32 rails_ = LinkReading::kAllRails;

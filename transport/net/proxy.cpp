@@ -328,18 +328,29 @@ void Proxy::deliver(FarPeer& peer) {
   if (notify_) notify_();
 }
 
-// A rail that some peer still reaches this rank by has failed at the other end.
 void Proxy::read_meter() {
   Flow flow;
-  std::optional<u32> rails;
+  u32 working_rails = 0;
+  u32 rails = 0;
+  u32 rdma_peers = 0;
+  u32 rdma_queues = 0;
   for (const auto& [rank, peer] : active_) {
-    flow += peer->take_flow();
-    rails = std::max(rails, peer->working_rails());
+    const Flow own = peer->take_flow();
+    flow += own;
+    if (peer->has_rdma() && (own.entered != 0 || own.queued != 0)) {
+      ++rdma_peers;
+      rdma_queues += own.queued != 0 ? 1 : 0;
+    }
+    // A rail that still reaches some peer has failed at the other end.
+    const auto [working, all] = peer->count_rails();
+    if (working != 0) working_rails = most(working_rails, working), rails = most(rails, all);
   }
+  // A write completes only behind the peer's link too, so a wait for just a few is theirs.
+  if (rdma_peers != 0 && 2 * rdma_queues <= rdma_peers) flow.queued = 0;
   const auto now = Clock::now();
   meter_due_ = now + Meter::kLookEvery;
   meter_.look(now, flow);
-  if (rails) meter_.set_rails(*rails);
+  if (rails != 0) meter_.set_rails(working_rails * LinkReading::kAllRails / rails);
   if (const std::optional<LinkReading> reading = meter_.take()) {
     const std::lock_guard lock(handover_mutex_);
     reading_ = reading;
