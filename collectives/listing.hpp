@@ -12,7 +12,7 @@ struct ListedTicket {
   u32 splits_at;  // Or 0.
   u16 stride;
   bool relayed;    // See relays().
-  bool is_scaled;  // Then `slices` is the number of legs, and the ticket has a slice of the buffer.
+  bool is_scaled;  // Then `slices` counts its legs, and the first `slice` tickets share the buffer.
   u16 move_count;
   u16 members;  // Of the group; the lane may have fewer.
   u32 slice;    // Of each move's region.
@@ -26,6 +26,7 @@ UNJAM_PORTABLE Move cut_to_size(const Move& move, const ListedTicket& entry, u64
                                 u32 index) {
   if (!entry.is_scaled) return slice_of(move, entry.slices, entry.slice);
   // Every leg gets as many, and any that are left over have nothing to do.
+  tickets = least(tickets, entry.slice);
   const u32 working = tickets < entry.slices ? tickets : tickets - tickets % entry.slices;
   return fitted(move, part_of(bytes, working, index));
 }

@@ -62,6 +62,7 @@ struct Itinerary {
 
   std::vector<Leg> legs;
   std::vector<Ticket> tickets = {};
+  u32 most_working = kMaxTickets;  // If it is scaled, further tickets have nothing to do.
 };
 
 // The rate of a member's link, in thousandths of the fastest. Whole numbers give every member the

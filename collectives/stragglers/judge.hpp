@@ -27,6 +27,8 @@ class Judge {
   std::optional<Finding> hear(u32 member, const LinkReading& reading, Clock::time_point now);
   // By host.
   std::vector<Speed> speeds() const;
+  // In bytes a second, or 0 while it is unknown.
+  double healthy_level() const;
 
  private:
   struct Member {
@@ -55,7 +57,6 @@ class Judge {
   LinkReading close_round(u32 host);
   std::optional<Finding> weigh(u32 index, const LinkReading& round, Clock::time_point now);
   Finding change(u32 index, double speed, Finding::Cause cause, Clock::time_point now);
-  double healthy_level() const;
 
   const Layout& layout_;
   std::vector<Member> members_;

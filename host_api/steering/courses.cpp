@@ -10,12 +10,17 @@ namespace unjam::core {
 namespace {
 
 constexpr u64 kBytesForCourses = 1 * kMiB;
+// What all hosts send to one in a round should fit its port's queue. A drop stalls them all.
+constexpr double kSecondsARound = 0.016;
+
+bool is_meshed(const PlanRequest& request) {
+  return !request.is_sparse || request.layout->has_meshed_rails();
+}
 
 u64 most_listing_bytes(const PlanRequest& request) {
   const Layout& layout = *request.layout;
-  const bool is_meshed = !request.is_sparse || layout.has_meshed_rails();
   const u64 places = request.reproducible ? layout.members() : layout.hosts();
-  const u64 moves = is_meshed ? 2 * places : 8;
+  const u64 moves = is_meshed(request) ? 2 * places : 8;
   return Field::leg_count(layout, request.reproducible) *
          (sizeof(ListedTicket) + moves * sizeof(Move));
 }
@@ -46,10 +51,20 @@ Tiller Courses::tiller() const {
           Field::leg_count(layout, request_.reproducible)};
 }
 
+// With a single ticket, links would stand idle while a step waits.
+u32 Courses::tickets_for(double rate) const {
+  const u32 fewest = most(Field::leg_count(group_.layout, request_.reproducible), 2U);
+  const double senders = is_meshed(request_) ? group_.layout.hosts() : 1;
+  const double fitting = rate * kSecondsARound / (senders * request_.shape.wide_bytes);
+  return rate == 0 ? kMaxTickets
+                   : static_cast<u32>(std::clamp<double>(fitting, fewest, kMaxTickets));
+}
+
 bool Courses::can_take(u32 number, const Course& course) const {
   const auto is_speed = [](Speed speed) { return speed != 0 && speed <= kFullSpeed; };
-  return number == installed_ + 1 && number < limit_ && follows_speeds(course.algorithm) &&
-         has_plan(request_, course.algorithm) && course.speeds.size() == group_.layout.hosts() &&
+  return number == installed_ + 1 && number < limit_ && course.tickets != 0 &&
+         follows_speeds(course.algorithm) && has_plan(request_, course.algorithm) &&
+         course.speeds.size() == group_.layout.hosts() &&
          std::ranges::all_of(course.speeds, is_speed);
 }
 
@@ -65,6 +80,7 @@ void Courses::install(u32 number, const Course& course) {
                   speeds,
                   request_.reproducible};
   Itinerary itinerary = itinerary_of(trip, course.algorithm);
+  itinerary.most_working = course.tickets;
   itinerary.share_out(static_cast<u32>(itinerary.legs.size()));
   const std::vector<u64> words = list(itinerary, group_.size(), {});
   if (words.size() * sizeof(u64) > listing_bytes_) std::terminate();

@@ -14,6 +14,7 @@ struct GroupState;
 
 struct Course {
   Algorithm algorithm;
+  u32 tickets;                // The most that work side by side.
   std::vector<Speed> speeds;  // By host.
 };
 
@@ -30,6 +31,8 @@ class Courses {
   u32 limit() const { return limit_; }
   Tiller tiller() const;
 
+  // For a new course, on links of that many bytes a second.
+  u32 tickets_for(double rate) const;
   bool can_take(u32 number, const Course& course) const;
   void install(u32 number, const Course& course);
   // At the root, once all members have installed it.

@@ -8,7 +8,7 @@ namespace {
 // A message's `offset` is one of these | the member or the course's number.
 enum class Notice : u32 {
   kReading,    // In `text`.
-  kCourse,     // `bytes` is its algorithm, and `text` its speeds.
+  kCourse,     // `bytes` is its tickets | its algorithm, and `text` its speeds.
   kInstalled,  // By the sender and all below it.
 };
 
@@ -47,7 +47,7 @@ void Pilot::hear(int peer, const Message& message) {
       return pass_up(group, subject, reading);
     }
     case Notice::kCourse: {
-      Course course{static_cast<Algorithm>(message.bytes),
+      Course course{static_cast<Algorithm>(message.bytes), high_half(message.bytes),
                     std::vector<Speed>(group.layout.hosts())};
       if (peer != parent_in(group) || text.size() != course.speeds.size() * sizeof(Speed)) return;
       std::memcpy(course.speeds.data(), text.data(), text.size());
@@ -73,7 +73,7 @@ void Pilot::pass_down(GroupState& group, u32 number, const Course& course) {
     state.awaited.insert(group.ranks[child]);
     rank_.mesh.send(group.ranks[child],
                     notice(group, Notice::kCourse, number, std::as_bytes(std::span(course.speeds)),
-                           static_cast<u64>(course.algorithm)));
+                           pack(course.tickets, static_cast<u32>(course.algorithm))));
   }
 }
 

@@ -63,8 +63,11 @@ class Network::End final : public core::Mesh {
   std::optional<core::LinkReading> take_reading() override {
     if (!has_moods_left() || !world_.random().percent(30)) return std::nullopt;
     --moods_left_;
-    return core::LinkReading{
-        .rails = world_.random().one_of<core::u32>({1000, 1000, 1000, 875, 500, 125})};
+    // Now and then the rails stay, and the rate tells a course how many tickets to use.
+    if (world_.random().percent(60))
+      rails_ = world_.random().one_of<u32>({1000, 1000, 1000, 875, 500, 125});
+    return core::LinkReading{core::LinkReading::kAtEase, rails_,
+                             1 + world_.random().below(100'000'000)};
   }
 
   void close() override {
@@ -95,6 +98,7 @@ class Network::End final : public core::Mesh {
   std::multimap<Moment, std::pair<int, core::Message>> inbox_;
   std::map<int, Moment> last_due_;  // Of what it has sent to each near rank.
   int moods_left_ = 60;  // Then its monitor sleeps as usual, or a stall would take long to play.
+  u32 rails_ = core::LinkReading::kAllRails;
   bool is_woken_ = false;
   bool is_closed_ = false;
 };

@@ -110,7 +110,7 @@ TEST_P(NcclLifetime, BadArgumentsMakeNoCommunicator) {
     const auto init = [&](const Config& config) {
       return ncclCommInitRankConfig(&comm, 1, id, 0, &config);
     };
-    EXPECT_REFUSAL(ncclCommInitRank(&comm, 65, id, 0), kInvalidArgument, "1 to 64 ranks");
+    EXPECT_REFUSAL(ncclCommInitRank(&comm, 2049, id, 0), kInvalidArgument, "1 to 2048 ranks");
     EXPECT_EQ(comm, nullptr);
     EXPECT_REFUSAL(ncclCommInitRank(&comm, 2, id, 2), kInvalidArgument, "no rank 2 among 2");
     EXPECT_REFUSAL(ncclCommInitRank(&comm, 0, id, 0), kInvalidArgument, "no rank 0 among 0");

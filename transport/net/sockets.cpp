@@ -18,7 +18,22 @@ void set_option(const File& socket, int level, int name, int value) {
   setsockopt(socket.get(), level, name, &value, sizeof value);
 }
 
+// BBR paces each connection at its average rate, and now and then all but stops it for 200 ms. A
+// collective sends in bursts, and all its connections wait for the slowest.
+void avoid_bbr(const File& socket) {
+  std::array<char, 16> name{};
+  socklen_t size = name.size() - 1;
+  getsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
+  if (!std::string_view(name.data()).starts_with("bbr")) return;
+  // Any process may choose the second.
+  for (const std::string_view other : {"cubic", "reno"}) {
+    if (setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, other.data(), other.size()) == 0)
+      return;
+  }
+}
+
 void tune(const File& socket) {
+  avoid_bbr(socket);
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   // What the kernel has queued, a small call's bytes can no longer overtake.
   set_option(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 128 * kKiB);
