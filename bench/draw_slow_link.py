@@ -93,7 +93,9 @@ def draw(command: str, results: dict[str, Any]) -> str:
         parts += [dot((key_x + 12, key_y), colour, is_filled), text(key_x + 32, key_y + 4, label)]
         key_y += 18
     size = f'viewBox="0 0 {LEFT + WIDTH + 24} {TOP + HEIGHT + 46}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    )
     return "\n".join([head, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>"])
 
 

@@ -15,10 +15,11 @@ using namespace std::chrono_literals;
 using enum LinkReading::Kind;
 
 // A second of looks, each with the flow that `flow_at` gives. Returns the last reading.
-std::optional<LinkReading> metered(const std::function<Flow(int look)>& flow_at) {
+std::optional<LinkReading> metered(const std::function<Flow(int look)>& flow_at,
+                                   Flow other_nic = {}) {
   Meter meter;
   for (int look = 0; look < 500; ++look)
-    meter.look(Clock::time_point(1h) + look * 2ms, flow_at(look));
+    meter.look(Clock::time_point(1h) + look * 2ms, {flow_at(look), other_nic});
   return meter.take();
 }
 
@@ -46,6 +47,7 @@ TEST(Meters, DoNotTakeALinkThatIsHeldBackForASlowOne) {
                 .value()
                 .kind,
             kAtLeast);
+  EXPECT_EQ(metered([](int) { return Flow{50'000, 70'000}; }, {10'000, 0}).value().kind, kAtEase);
   EXPECT_FALSE(metered([](int) { return Flow{100, 0}; }));
   EXPECT_FALSE(metered([](int) { return Flow{0, 70'000}; }));  // An outage.
 }

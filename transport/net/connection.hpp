@@ -36,6 +36,8 @@ class Connection {
   // Finishes the frame in hand, or begins one other, so that rails take turns.
   bool write(Session& session, Clock::time_point now);
   Carrier& carrier() { return carrier_; }
+  bool can_begin_frame() const { return !outgoing_ && error_ == 0; }
+  u64 bytes_under_way() const { return unacknowledged_by(socket_); }
   Flow take_flow();
   void note_writable() { is_full_ = false; }
 

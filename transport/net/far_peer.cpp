@@ -20,7 +20,7 @@ constexpr Nanoseconds kQuietBeforeHangingUp = std::chrono::seconds(1);
 // Each side may dial a rail, and dial again before the other has seen the first one fail.
 constexpr std::size_t kMostConnections = 4 * kMaxRails * kMostSockets;
 // Then the proxy looks for new work, so that small calls can cut in.
-constexpr int kFramesInARow = 4;
+constexpr std::size_t kFramesInARow = 4;
 
 // A reset comes from the peer, and is how its ordinary end begins.
 bool is_links_fault(int error) {
@@ -39,7 +39,10 @@ void FarPeer::hang_up() {
 void FarPeer::set_routes(const std::vector<Route>& routes, bool provisional) {
   hang_up();
   rails_.clear();
-  for (const Route& route : routes) rails_.push_back({route});
+  for (const Route& route : routes) {
+    const auto nic = std::ranges::find(station_.nics, route.from ? route.from->name : "");
+    rails_.push_back({route, static_cast<std::size_t>(nic - station_.nics.begin()) % kMaxRails});
+  }
   provisional_ = provisional;
 }
 
@@ -50,6 +53,22 @@ void FarPeer::add_lane(u64 lane) {
     session_.apply_parked(lane);
   } catch (const Malformed& error) {
     cut_off(error);
+  }
+}
+
+void FarPeer::give_up_rail_to(const Address& remote) {
+  for (Connection& connection : connections_) {
+    if (connection.error() == 0 && connection.remote().ip == remote.ip) connection.fail(ENETDOWN);
+  }
+}
+
+// With no other rail, TCP rides the outage out best.
+void FarPeer::note_nic_down(std::size_t nic) {
+  if (is_lost() || connections_.empty() || rails_.size() < 2) return;
+  for (const Rail& rail : rails_) {
+    if (rail.nic != nic || !rail.route.from) continue;
+    give_up_rail_to(rail.route.to);
+    session_.tell_of_lost_rail(rail.route.from->address);
   }
 }
 
@@ -94,18 +113,53 @@ bool FarPeer::is_near(const Connection& connection) const {
          });
 }
 
+std::size_t FarPeer::nic_of(const Connection& connection) const {
+  const auto rail = std::ranges::find(rails_, connection.remote().ip,
+                                      [](const Rail& one) { return one.route.to.ip; });
+  return rail != rails_.end() ? rail->nic : 0;
+}
+
+// A socket takes far more than a lane has under way, so room alone would leave the later rails
+// idle.
+const Connection* FarPeer::least_busy(std::span<const Connection* const> usable) {
+  const Connection* best = nullptr;
+  u64 shortest = ~u64{0};
+  ++turn_;
+  for (std::size_t i = 0; i < usable.size(); ++i) {
+    const Connection& connection = *usable[(turn_ + i) % usable.size()];
+    if (!connection.can_begin_frame()) continue;
+    const u64 ahead = connection.bytes_under_way() + station_.flows[nic_of(connection)].queued;
+    if (ahead < shortest) shortest = ahead, best = &connection;
+  }
+  return best;
+}
+
 bool FarPeer::send(Clock::time_point now) {
   const bool has_rdma = links_.any_is_up();
   const bool has_near =
       !station_.near_nics.empty() &&
       std::ranges::any_of(connections_, [&](const Connection& one) { return is_near(one); });
-  for (Connection& connection : connections_) {
-    connection.carrier().is_spare = has_rdma || (has_near && !is_near(connection));
+  const auto is_usable = [&](const Connection& one) {
+    return one.is_greeted() && !has_rdma && (!has_near || is_near(one));
+  };
+  std::vector<const Connection*> usable;
+  if (session_.has_pieces()) {
+    for (const Connection& connection : connections_) {
+      if (is_usable(connection)) usable.push_back(&connection);
+    }
   }
+  const auto is_elsewhere = [&](const Connection* one) {
+    return one->remote().ip != usable[0]->remote().ip;
+  };
+  const bool stripes = std::ranges::any_of(usable, is_elsewhere);
   bool moved = false;
-  for (int round = 0; round < kFramesInARow; ++round) {
+  for (std::size_t round = 0; round < kFramesInARow * (stripes ? usable.size() : 1); ++round) {
+    const Connection* const chosen =
+        stripes && session_.has_pieces() ? least_busy(usable) : nullptr;
     bool any = links_.write(now);
     for (Connection& connection : connections_) {
+      connection.carrier().is_spare =
+          !is_usable(connection) || (chosen != nullptr && chosen != &connection);
       any |= connection.is_greeted() && connection.write(session_, now);
     }
     if (!any) break;
@@ -134,6 +188,7 @@ bool FarPeer::tend(Clock::time_point now, Clock::time_point& next) {
   const bool moved = exchange(now, next);
   const bool in_use = is_in_use();
   if (!in_use) hang_up_if_quiet(now, next);
+  for (const Address& remote : session_.take_lost_rails()) give_up_rail_to(remote);
   bury(now);
   if (!is_lost() && in_use) {
     used_at_ = now;
@@ -255,10 +310,14 @@ void FarPeer::watch_outage(Clock::time_point now, Clock::time_point& next) {
                    to_seconds(limit), trouble()));
 }
 
-Flow FarPeer::take_flow() {
-  Flow flow = links_.take_flow();
-  for (Connection& connection : connections_) flow += connection.take_flow();
-  return flow;
+Flow FarPeer::take_flows(FlowByNic& flows) {
+  Flow sum = links_.take_flows(flows);
+  for (Connection& connection : connections_) {
+    const Flow flow = connection.take_flow();
+    flows[nic_of(connection)] += flow;
+    sum += flow;
+  }
+  return sum;
 }
 
 std::pair<u32, u32> FarPeer::count_rails() const {

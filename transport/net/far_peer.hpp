@@ -29,6 +29,8 @@ class FarPeer {
   void let_go() { --holds_; }
   // Holds it, and takes what has come early for the lane.
   void add_lane(u64 lane);
+  // One of this host's interfaces has gone down, so neither end need wait for TCP to give up.
+  void note_nic_down(std::size_t nic);
   // Only the first process that has claimed the rank, and only until it is lost.
   bool admits(const Identity& caller);
   // Takes a connection that the peer has made, and that has been admitted.
@@ -43,7 +45,8 @@ class FarPeer {
   bool arm(Clock::time_point now) { return links_.arm(now); }
   void disconnect() { connections_.clear(), links_.clear(); }
 
-  Flow take_flow();
+  // Adds each to its NIC's, and returns their sum.
+  Flow take_flows(FlowByNic& flows);
   // Of the kind that carries its data: those that work, and those that ever have.
   std::pair<u32, u32> count_rails() const;
 
@@ -62,6 +65,7 @@ class FarPeer {
  private:
   struct Rail {
     Route route;
+    std::size_t nic;
     const Connection* dialed = nullptr;
     Clock::time_point dialed_at{};
     Clock::time_point retry_at{};
@@ -75,9 +79,12 @@ class FarPeer {
   bool is_in_use() const;
   bool is_near(const Connection& connection) const;
   bool exchange(Clock::time_point now, Clock::time_point& next);
+  std::size_t nic_of(const Connection& connection) const;
+  const Connection* least_busy(std::span<const Connection* const> usable);
   bool send(Clock::time_point now);
   void hang_up_if_quiet(Clock::time_point now, Clock::time_point& next);
   void hang_up();
+  void give_up_rail_to(const Address& remote);
   void bury(Clock::time_point now);
   void note_failure(Rail& rail, int error, Clock::time_point now);
   // Returns null, and leaves errno set, if it cannot.
@@ -95,6 +102,7 @@ class FarPeer {
   std::vector<Rail> rails_;
   std::list<Connection> connections_;
   std::optional<u64> incarnation_;  // Once a connection has been greeted.
+  std::size_t turn_ = 0;
   int holds_ = 0;
   Clock::time_point used_at_;
   bool provisional_ = false;

@@ -10,12 +10,13 @@
 namespace unjam::core {
 
 enum class FrameKind : u8 {
-  kAck,      // Nothing but the header's `received`. It has no number.
-  kMessage,  // One of the mesh's.
-  kWords,    // Changes to lanes' inboxes; see LaneMirror.
-  kPiece,    // Part of a wide message, which goes straight to its slot.
-  kGrant,    // See Grant.
-  kNotice,   // A count, and the state of the sender's RDMA links. It has no number either.
+  kAck,       // Nothing but the header's `received`. It has no number.
+  kMessage,   // One of the mesh's.
+  kWords,     // Changes to lanes' inboxes; see LaneMirror.
+  kPiece,     // Part of a wide message, which goes straight to its slot.
+  kGrant,     // See Grant.
+  kRailDown,  // The sender has lost the interface with the address in the body.
+  kNotice,    // A count, and the state of the sender's RDMA links. It has no number either.
 };
 
 constexpr u32 kMaxFrameBytes = 128 * kKiB;

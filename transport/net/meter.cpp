@@ -4,6 +4,7 @@ namespace unjam::core {
 namespace {
 
 constexpr u64 kLeastQueued = 4 * kKiB;
+constexpr Nanoseconds kInUseFor = std::chrono::seconds(30);
 // After a longer gap, the link may have stood idle in between.
 constexpr Nanoseconds kLongestGap = 3 * Meter::kLookEvery;
 // Enough for the size of a packet, and the time that a look takes, not to matter.
@@ -22,7 +23,22 @@ u64 rate_of(std::int64_t bytes, Nanoseconds time) {
 
 }  // namespace
 
-void Meter::look(Clock::time_point now, Flow flow) {
+Flow Meter::add_up(Clock::time_point now, const FlowByNic& flows) {
+  Flow sum;
+  u32 in_use = 0;
+  u32 pressed = 0;
+  for (std::size_t nic = 0; nic < flows.size(); ++nic) {
+    sum += flows[nic];
+    if (flows[nic].entered >= kLeastQueued) used_at_[nic] = now;
+    in_use += used_at_[nic] && now - *used_at_[nic] < kInUseFor ? 1 : 0;
+    pressed += flows[nic].queued >= kLeastQueued ? 1 : 0;
+  }
+  // A NIC that works, and is idle since a peer has lost its end, says that this host could do more.
+  return {sum.entered, pressed < in_use * rails_ / LinkReading::kAllRails ? 0 : sum.queued};
+}
+
+void Meter::look(Clock::time_point now, const FlowByNic& flows) {
+  const Flow flow = add_up(now, flows);
   const Nanoseconds gap = now - std::exchange(looked_at_, now);
   const u64 before = std::exchange(queued_, flow.queued);
   tally_.bytes += flow.entered;

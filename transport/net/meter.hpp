@@ -1,7 +1,7 @@
 #pragma once
 
 // Measures a rank's way out from its real traffic. In a ring every rank sends at the slowest link's
-// pace, so only the time counts during which this one is *pressed*: its own NICs have a queue.
+// pace, so only the time counts during which this one is *pressed*: all NICs in use have a queue.
 
 #include <optional>
 
@@ -15,7 +15,7 @@ class Meter {
  public:
   static constexpr Nanoseconds kLookEvery = std::chrono::milliseconds(2);
 
-  void look(Clock::time_point now, Flow flow);
+  void look(Clock::time_point now, const FlowByNic& flows);
   void set_rails(u32 thousandths);
   std::optional<LinkReading> take() { return std::exchange(news_, std::nullopt); }
 
@@ -30,11 +30,13 @@ class Meter {
     u32 ran_dry = 0;
   };
 
+  Flow add_up(Clock::time_point now, const FlowByNic& flows);
   std::optional<LinkReading> conclude(Clock::time_point now) const;
 
   Clock::time_point looked_at_;
   u64 queued_ = 0;  // At that time.
   Clock::time_point moved_at_;
+  std::array<std::optional<Clock::time_point>, kMaxRails> used_at_{};  // By NIC.
   Clock::time_point read_at_;
   Tally tally_;
   u32 rails_ = LinkReading::kAllRails;

@@ -17,6 +17,7 @@ constexpr Nanoseconds kLinger = std::chrono::milliseconds(20);
 // While calls are pending it polls this long after the last news, and then naps.
 constexpr Nanoseconds kSpinTime = std::chrono::milliseconds(1);
 constexpr Nanoseconds kLongestWatchingNap = std::chrono::microseconds(250);
+constexpr Nanoseconds kNicCheckGap = std::chrono::milliseconds(20);  // While it is awake.
 constexpr Nanoseconds kIdleNap = std::chrono::hours(1);
 
 // A rank answers within a round trip, so the oldest caller makes way for a new one.
@@ -108,6 +109,7 @@ Proxy::Proxy(const Key& secret, int rank, const NetworkSettings& settings,
                settings.sockets} {
   if (!wake_) fail_system("create an event descriptor");
   for (Interface& interface : interfaces_) {
+    station_.nics.push_back(interface.name);
     listeners_.push_back(listen_at(interface.address));
     if (!listeners_.back()) fail_system(fmt::format("listen on {:?}", interface.name));
   }
@@ -248,6 +250,7 @@ void Proxy::run() {
     if (!cpus_to_move_to_.empty()) move_this_thread_to(std::exchange(cpus_to_move_to_, {}));
     const auto now = Clock::now();
     auto next = least(now + kIdleNap, closes_by_.value_or(Clock::time_point::max()));
+    if (now >= nics_due_) check_nics(now);
     const bool collected = collect(now);
     const bool moved = tend(now, next);
     if (collected || moved) news_at = now;
@@ -328,15 +331,25 @@ void Proxy::deliver(FarPeer& peer) {
   if (notify_) notify_();
 }
 
+void Proxy::check_nics(Clock::time_point now) {
+  nics_due_ = now + kNicCheckGap;
+  nics_down_.resize(listeners_.size());
+  for (std::size_t nic = 0; nic < listeners_.size(); ++nic) {
+    const bool was_down = nics_down_[nic];
+    nics_down_[nic] = is_down(listeners_[nic], station_.nics[nic]);
+    if (was_down || !nics_down_[nic]) continue;
+    for (const auto& [rank, peer] : active_) peer->note_nic_down(nic);
+  }
+}
+
 void Proxy::read_meter() {
-  Flow flow;
+  FlowByNic& flows = station_.flows = {};
   u32 working_rails = 0;
   u32 rails = 0;
   u32 rdma_peers = 0;
   u32 rdma_queues = 0;
   for (const auto& [rank, peer] : active_) {
-    const Flow own = peer->take_flow();
-    flow += own;
+    const Flow own = peer->take_flows(flows);
     if (peer->has_rdma() && (own.entered != 0 || own.queued != 0)) {
       ++rdma_peers;
       rdma_queues += own.queued != 0 ? 1 : 0;
@@ -346,10 +359,12 @@ void Proxy::read_meter() {
     if (working != 0) working_rails = most(working_rails, working), rails = most(rails, all);
   }
   // A write completes only behind the peer's link too, so a wait for just a few is theirs.
-  if (rdma_peers != 0 && 2 * rdma_queues <= rdma_peers) flow.queued = 0;
+  if (rdma_peers != 0 && 2 * rdma_queues <= rdma_peers) {
+    for (Flow& flow : flows) flow.queued = 0;
+  }
   const auto now = Clock::now();
   meter_due_ = now + Meter::kLookEvery;
-  meter_.look(now, flow);
+  meter_.look(now, flows);
   if (rails != 0) meter_.set_rails(working_rails * LinkReading::kAllRails / rails);
   if (const std::optional<LinkReading> reading = meter_.take()) {
     const std::lock_guard lock(handover_mutex_);

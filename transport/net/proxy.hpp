@@ -107,6 +107,7 @@ class Proxy {
   bool tend(Clock::time_point now, Clock::time_point& next);
   void deliver(FarPeer& peer);
   void read_meter();
+  void check_nics(Clock::time_point now);
   bool arm(Clock::time_point now);
   bool await_events(std::unique_lock<std::mutex>& lock, Nanoseconds time);
   void accept_callers(const UnsharedFile& listener, Clock::time_point now);
@@ -140,6 +141,8 @@ class Proxy {
   Crowding crowding_;
   Meter meter_;
   Clock::time_point meter_due_;
+  std::vector<bool> nics_down_;
+  Clock::time_point nics_due_;
 
   std::mutex handover_mutex_;  // Never held for long.
   std::vector<ProxiedLane*> to_watch_;

@@ -44,6 +44,10 @@ void Session::send(const Grant& grant) {
   messages_.emplace_back(FrameKind::kGrant, bytes_of(grant));
 }
 
+void Session::tell_of_lost_rail(const Address& own) {
+  messages_.emplace_back(FrameKind::kRailDown, bytes_of(own.ip));
+}
+
 void Session::set_notice(std::string_view notice) {
   if (notice != notice_) notice_ = notice, ++notices_;
 }
@@ -282,6 +286,12 @@ void Session::apply(const FrameHeader& header, std::string_view body) {
     LaneMirror* const lane = find_lane(header.piece.lane);
     if (lane != nullptr && header.piece.is_last != 0) lane->publish(peer_, header.piece);
     return;
+  }
+  if (header.kind == FrameKind::kRailDown) {
+    Address address{};
+    if (body.size() != sizeof address.ip) throw Malformed("an address of the wrong length");
+    std::memcpy(address.ip.data(), body.data(), body.size());
+    return lost_rails_.push_back(address);
   }
   if (header.kind == FrameKind::kGrant) {
     const Grant grant = Grants::decode(body);

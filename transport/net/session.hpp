@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "transport/mesh.hpp"
+#include "transport/net/address.hpp"
 #include "transport/net/lane_mirror.hpp"
 
 namespace unjam::core {
@@ -44,6 +45,9 @@ class Session {
 
   void send(const Message& message);
   void send(const Grant& grant);
+  void tell_of_lost_rail(const Address& own);
+  // The peer's addresses that it has told of so.
+  std::vector<Address> take_lost_rails() { return std::exchange(lost_rails_, {}); }
   // Every rail carries the latest notice once, ahead of all frames. The peer takes only the latest.
   void set_notice(std::string_view notice);
   std::optional<std::string> take_notice() { return std::exchange(heard_notice_, std::nullopt); }
@@ -67,6 +71,7 @@ class Session {
   void note_failed(Carrier& rail, u64 arrived = 0);
   // Whether there are pieces that TCP must not carry.
   bool depends_on_rdma() const;
+  bool has_pieces() const { return !turns_.empty(); }
   bool has_news() const { return !messages_.empty() || !records_.empty() || !turns_.empty(); }
   bool is_flushed() const { return !has_news() && goodbye_.empty() && unacknowledged_.empty(); }
   bool is_backed_up() const { return !messages_.empty(); }
@@ -97,7 +102,7 @@ class Session {
   const Mirrors& mirrors_;
   const bool pieces_need_rdma_;
 
-  std::deque<std::pair<FrameKind, std::string>> messages_;  // And grants.
+  std::deque<std::pair<FrameKind, std::string>> messages_;  // And the like.
   std::string notice_;
   u64 notices_ = 0;
   std::string goodbye_;
@@ -117,6 +122,7 @@ class Session {
   std::unordered_map<u64, std::string> parked_;  // Records, by lane.
   std::size_t parked_bytes_ = 0;
   Clock::time_point ack_due_ = Clock::time_point::max();
+  std::vector<Address> lost_rails_;
   std::deque<Message> delivered_;
 };
 

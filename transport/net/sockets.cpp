@@ -2,6 +2,7 @@
 
 #include <linux/sock_diag.h>
 #include <linux/sockios.h>
+#include <net/if.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
@@ -111,6 +112,17 @@ UnsharedFile start_dialing(const Route& route) {
     return discard(std::move(socket));
   }
   return UnsharedFile(std::move(socket));
+}
+
+bool is_down(const UnsharedFile& socket, const std::string& interface) {
+  ifreq request{};
+  interface.copy(request.ifr_name, sizeof request.ifr_name - 1);
+  return ioctl(socket.get(), SIOCGIFFLAGS, &request) == 0 && (request.ifr_flags & IFF_RUNNING) == 0;
+}
+
+u64 unacknowledged_by(const UnsharedFile& socket) {
+  int bytes = 0;
+  return ioctl(socket.get(), SIOCOUTQ, &bytes) == 0 ? bytes : 0;
 }
 
 Unsent unsent_by(const UnsharedFile& socket) {

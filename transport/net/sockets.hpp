@@ -22,11 +22,16 @@ UnsharedFile accept_from(const UnsharedFile& listener, Address& caller);
 // The socket turns writable once the attempt has ended.
 UnsharedFile start_dialing(const Route& route);
 
+// Whether that interface, in the socket's network namespace, is known to have no link.
+bool is_down(const UnsharedFile& socket, const std::string& interface);
+
 // Where the bytes are that a connection has been given and that have not left the host.
 struct Unsent {
   u64 in_socket;
   u64 queued;  // For its NIC, with the kernel's overhead. 0 where the kernel does not tell.
 };
 Unsent unsent_by(const UnsharedFile& socket);
+// Those, and the ones that have left but that the peer's kernel has not yet answered.
+u64 unacknowledged_by(const UnsharedFile& socket);
 
 }  // namespace unjam::core

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/clock.hpp"
+#include "transport/net/flow.hpp"
 #include "transport/net/handshake.hpp"
 #include "transport/verbs/fabric.hpp"
 
@@ -15,7 +16,9 @@ struct Station {
   verbs::Fabric* fabric = nullptr;  // From the first lane on, if there is one.
   u32 sockets = 1;
   std::vector<std::string> near_nics = {};
-  bool holds_all = true;  // Until the rank has said which peers it needs.
+  std::vector<std::string> nics = {};  // Its interfaces.
+  FlowByNic flows = {};                // At the meter's last look.
+  bool holds_all = true;               // Until the rank has said which peers it needs.
 };
 
 }  // namespace unjam::core

@@ -19,10 +19,14 @@ void take_record(std::string_view& bytes, Record& record) {
 
 }  // namespace
 
-Flow Links::take_flow() {
-  Flow flow;
-  for (Rail& rail : rails_) flow += rail.link.take_flow();
-  return flow;
+Flow Links::take_flows(FlowByNic& flows) {
+  Flow sum;
+  for (Rail& rail : rails_) {
+    const Flow flow = rail.link.take_flow();
+    flows.at(rail.link.ports().own) += flow;
+    sum += flow;
+  }
+  return sum;
 }
 
 std::pair<u32, u32> Links::count_rails() const {

@@ -18,7 +18,8 @@ class Links {
   // Whether this end needs them. The station's fabric is final by the time that it first does.
   void want(bool wants) { wants_ = wants && station_.fabric != nullptr, has_begun_ |= wants; }
   bool any_is_up() const;
-  Flow take_flow();
+  // Adds each to its port's, and returns their sum.
+  Flow take_flows(FlowByNic& flows);
   // Those that work, and those that ever have.
   std::pair<u32, u32> count_rails() const;
   // They stay so until this end wants them again.
