@@ -4,23 +4,17 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cstdlib>
 #include <vector>
 
 #include "base/fail.hpp"
+#include "base/parse_number.hpp"
 #include "collectives/algorithm_names.hpp"
 #include "transport/topology/machine.hpp"
 #include "transport/verbs/fabric.hpp"
 
 namespace unjam::core {
 namespace {
-
-template <class Number>
-bool parse_number(std::string_view text, Number& value) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size();
-}
 
 [[noreturn]] void refuse(std::string_view name, std::string_view text, std::string_view expected) {
   fail(Code::kInvalidSetting, "{} is {:?}, but must be {}", name, text, expected);

@@ -17,6 +17,8 @@ add_library(
   net/handshake.cpp
   net/lane_mirror.cpp
   net/meter.cpp
+  net/nic_watch.cpp
+  net/proxied_lane.cpp
   net/proxy.cpp
   net/rendezvous.cpp
   net/root.cpp

@@ -1,18 +1,10 @@
 #include "collectives/stragglers/speeds.hpp"
 
-#include <charconv>
 #include <cmath>
 
+#include "base/parse_number.hpp"
+
 namespace unjam::core {
-namespace {
-
-template <class Number>
-bool read_all(std::string_view text, Number& value) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size();
-}
-
-}  // namespace
 
 std::optional<SpeedsByRank> parse_speeds(std::string_view text) {
   SpeedsByRank speeds;
@@ -21,8 +13,8 @@ std::optional<SpeedsByRank> parse_speeds(std::string_view text) {
     const std::size_t sign = item.find('=');
     u32 rank = 0;
     double share = 0;
-    if (sign == std::string_view::npos || !read_all(item.substr(0, sign), rank) ||
-        !read_all(item.substr(sign + 1), share) || !(share >= 0.001 && share <= 1) ||
+    if (sign == std::string_view::npos || !parse_number(item.substr(0, sign), rank) ||
+        !parse_number(item.substr(sign + 1), share) || !(share >= 0.001 && share <= 1) ||
         !speeds.emplace(rank, static_cast<Speed>(std::lround(share * kFullSpeed))).second) {
       return std::nullopt;
     }

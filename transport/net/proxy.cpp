@@ -17,7 +17,6 @@ constexpr Nanoseconds kLinger = std::chrono::milliseconds(20);
 // While calls are pending it polls this long after the last news, and then naps.
 constexpr Nanoseconds kSpinTime = std::chrono::milliseconds(1);
 constexpr Nanoseconds kLongestWatchingNap = std::chrono::microseconds(250);
-constexpr Nanoseconds kNicCheckGap = std::chrono::milliseconds(20);  // While it is awake.
 constexpr Nanoseconds kIdleNap = std::chrono::hours(1);
 
 // A rank answers within a round trip, so the oldest caller makes way for a new one.
@@ -36,66 +35,6 @@ void move_this_thread_to(const std::vector<int>& cpus) {
 }
 
 }  // namespace
-
-ProxiedLane::ProxiedLane(Proxy& proxy, MirrorLayout layout)
-    : proxy_(proxy), fabric_(proxy.open_fabric(layout.gpu)), mirror_(std::move(layout)) {
-  const std::lock_guard lock(proxy_.mutex_);
-  proxy_.mirrors_[mirror_.layout().key] = &mirror_;
-  for (const auto& [member, rank] : mirror_.layout().far) {
-    peers_.emplace_back(&proxy_.rouse(rank))->add_lane(mirror_.layout().key);
-  }
-  proxy_.wake();
-}
-
-ProxiedLane::~ProxiedLane() {
-  const std::scoped_lock lock(proxy_.mutex_, proxy_.handover_mutex_);
-  proxy_.mirrors_.erase(mirror_.layout().key);
-  std::erase(proxy_.watched_, this);
-  std::erase(proxy_.to_watch_, this);
-  for (FarPeer* peer : peers_) {
-    peer->session().forget(mirror_.layout().key);
-    Grant revocation{};
-    revocation.lane = mirror_.layout().key;
-    if (has_granted_) peer->session().send(revocation);
-    peer->let_go();
-  }
-  proxy_.wake();
-}
-
-// With TCP no longer able to stand in, RDMA must be known to work.
-bool ProxiedLane::reaches_device_memory() const {
-  if (fabric_ == nullptr || !fabric_->reaches_device_memory()) return false;
-  const std::lock_guard lock(proxy_.mutex_);
-  return proxy_.station_.verbs.use == verbs::Use::kAlways ||
-         std::ranges::all_of(peers_, &FarPeer::has_rdma);
-}
-
-void ProxiedLane::set_staging(std::byte* staging, Where where) {
-  std::shared_ptr<const StagingKeys> keys;
-  if (fabric_ != nullptr) {
-    keys = fabric_->expose(staging, mirror_.layout().shape.staging_bytes(), where);
-  }
-  if (!keys && where == Where::kDevice) fail(Code::kSystem, "no HCA can reach the GPU's memory");
-  const std::lock_guard lock(proxy_.mutex_);
-  keys_ = std::move(keys);
-  mirror_.set_staging(staging, where, keys_.get());
-  has_granted_ = fabric_ != nullptr;
-  if (!has_granted_) return;
-  for (std::size_t i = 0; i < peers_.size(); ++i) peers_[i]->session().send(mirror_.grant_for(i));
-  proxy_.wake();
-}
-
-void ProxiedLane::begin_call() {
-  // Each side stores and then loads, sequentially consistent. The other is Proxy::collect.
-  begun_.fetch_add(1, std::memory_order_seq_cst);
-  if (!is_watched_.exchange(true, std::memory_order_seq_cst)) {
-    const std::lock_guard lock(proxy_.handover_mutex_);
-    proxy_.to_watch_.push_back(this);
-    return proxy_.wake();
-  }
-  // Only saves the rest of a nap. Written by Proxy::await_events.
-  if (proxy_.is_asleep_.exchange(false, std::memory_order_relaxed)) proxy_.wake();
-}
 
 Proxy::Proxy(const Key& secret, int rank, const NetworkSettings& settings,
              std::vector<Interface> interfaces)
@@ -250,11 +189,11 @@ void Proxy::run() {
     if (!cpus_to_move_to_.empty()) move_this_thread_to(std::exchange(cpus_to_move_to_, {}));
     const auto now = Clock::now();
     auto next = least(now + kIdleNap, closes_by_.value_or(Clock::time_point::max()));
-    if (now >= nics_due_) check_nics(now);
+    nic_watch_.check_links(now);
     const bool collected = collect(now);
     const bool moved = tend(now, next);
     if (collected || moved) news_at = now;
-    if (now >= meter_due_) read_meter();
+    read_meter(now);
 
     const auto has_settled = [](const auto& entry) { return entry.second->is_settled(); };
     if (closes_by_ && (now >= *closes_by_ || std::ranges::all_of(active_, has_settled))) break;
@@ -331,42 +270,8 @@ void Proxy::deliver(FarPeer& peer) {
   if (notify_) notify_();
 }
 
-void Proxy::check_nics(Clock::time_point now) {
-  nics_due_ = now + kNicCheckGap;
-  nics_down_.resize(listeners_.size());
-  for (std::size_t nic = 0; nic < listeners_.size(); ++nic) {
-    const bool was_down = nics_down_[nic];
-    nics_down_[nic] = is_down(listeners_[nic], station_.nics[nic]);
-    if (was_down || !nics_down_[nic]) continue;
-    for (const auto& [rank, peer] : active_) peer->note_nic_down(nic);
-  }
-}
-
-void Proxy::read_meter() {
-  FlowByNic& flows = station_.flows = {};
-  u32 working_rails = 0;
-  u32 rails = 0;
-  u32 rdma_peers = 0;
-  u32 rdma_queues = 0;
-  for (const auto& [rank, peer] : active_) {
-    const Flow own = peer->take_flows(flows);
-    if (peer->has_rdma() && (own.entered != 0 || own.queued != 0)) {
-      ++rdma_peers;
-      rdma_queues += own.queued != 0 ? 1 : 0;
-    }
-    // A rail that still reaches some peer has failed at the other end.
-    const auto [working, all] = peer->count_rails();
-    if (working != 0) working_rails = most(working_rails, working), rails = most(rails, all);
-  }
-  // A write completes only behind the peer's link too, so a wait for just a few is theirs.
-  if (rdma_peers != 0 && 2 * rdma_queues <= rdma_peers) {
-    for (Flow& flow : flows) flow.queued = 0;
-  }
-  const auto now = Clock::now();
-  meter_due_ = now + Meter::kLookEvery;
-  meter_.look(now, flows);
-  if (rails != 0) meter_.set_rails(working_rails * LinkReading::kAllRails / rails);
-  if (const std::optional<LinkReading> reading = meter_.take()) {
+void Proxy::read_meter(Clock::time_point now) {
+  if (const std::optional<LinkReading> reading = nic_watch_.measure(now)) {
     const std::lock_guard lock(handover_mutex_);
     reading_ = reading;
   }

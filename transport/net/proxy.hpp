@@ -9,7 +9,7 @@
 #include "base/crowding.hpp"
 #include "base/thread.hpp"
 #include "transport/net/far_peer.hpp"
-#include "transport/net/meter.hpp"
+#include "transport/net/nic_watch.hpp"
 #include "transport/net/root.hpp"
 
 namespace unjam::core {
@@ -106,8 +106,7 @@ class Proxy {
   static bool has_rested(ProxiedLane& lane, Clock::time_point now);
   bool tend(Clock::time_point now, Clock::time_point& next);
   void deliver(FarPeer& peer);
-  void read_meter();
-  void check_nics(Clock::time_point now);
+  void read_meter(Clock::time_point now);
   bool arm(Clock::time_point now);
   bool await_events(std::unique_lock<std::mutex>& lock, Nanoseconds time);
   void accept_callers(const UnsharedFile& listener, Clock::time_point now);
@@ -139,10 +138,7 @@ class Proxy {
   std::optional<Clock::time_point> closes_by_;
   std::vector<pollfd> descriptors_;
   Crowding crowding_;
-  Meter meter_;
-  Clock::time_point meter_due_;
-  std::vector<bool> nics_down_;
-  Clock::time_point nics_due_;
+  NicWatch nic_watch_{station_, listeners_, active_};
 
   std::mutex handover_mutex_;  // Never held for long.
   std::vector<ProxiedLane*> to_watch_;

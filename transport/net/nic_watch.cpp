@@ -1,0 +1,45 @@
+#include "transport/net/nic_watch.hpp"
+
+namespace unjam::core {
+
+void NicWatch::check_links(Clock::time_point now) {
+  if (now < check_due_) return;
+  check_due_ = now + std::chrono::milliseconds(20);
+  are_down_.resize(listeners_.size());
+  for (std::size_t nic = 0; nic < listeners_.size(); ++nic) {
+    const bool was_down = are_down_[nic];
+    are_down_[nic] = is_down(listeners_[nic], station_.nics[nic]);
+    if (was_down || !are_down_[nic]) continue;
+    for (const auto& [rank, peer] : peers_) peer->note_nic_down(nic);
+  }
+}
+
+std::optional<LinkReading> NicWatch::measure(Clock::time_point now) {
+  if (now < look_due_) return std::nullopt;
+  FlowByNic& flows = station_.flows = {};
+  u32 working_rails = 0;
+  u32 rails = 0;
+  u32 rdma_peers = 0;
+  u32 rdma_queues = 0;
+  for (const auto& [rank, peer] : peers_) {
+    const Flow own = peer->take_flows(flows);
+    if (peer->has_rdma() && (own.entered != 0 || own.queued != 0)) {
+      ++rdma_peers;
+      rdma_queues += own.queued != 0 ? 1 : 0;
+    }
+    // A rail that still reaches some peer has failed at the other end.
+    const auto [working, all] = peer->count_rails();
+    if (working != 0) working_rails = most(working_rails, working), rails = most(rails, all);
+  }
+  // A write completes only behind the peer's link too, so a wait for just a few is theirs.
+  if (rdma_peers != 0 && 2 * rdma_queues <= rdma_peers) {
+    for (Flow& flow : flows) flow.queued = 0;
+  }
+  const auto looked_at = Clock::now();  // The proxy has been sending since `now`.
+  look_due_ = looked_at + Meter::kLookEvery;
+  meter_.look(looked_at, flows);
+  if (rails != 0) meter_.set_rails(working_rails * LinkReading::kAllRails / rails);
+  return meter_.take();
+}
+
+}  // namespace unjam::core

@@ -1,0 +1,35 @@
+#pragma once
+
+// The proxy's eye on this host's NICs: whether they have a link, and how fast they send. It looks
+// only while the proxy is awake anyway, and each function does nothing until it is due.
+
+#include <map>
+
+#include "transport/net/far_peer.hpp"
+#include "transport/net/meter.hpp"
+
+namespace unjam::core {
+
+class NicWatch {
+ public:
+  // There is a listener for each of the station's NICs.
+  NicWatch(Station& station, const std::vector<UnsharedFile>& listeners,
+           const std::map<int, FarPeer*>& peers)
+      : station_(station), listeners_(listeners), peers_(peers) {}
+
+  // Tells the peers of any that has gone down.
+  void check_links(Clock::time_point now);
+  // Updates the station's flows.
+  std::optional<LinkReading> measure(Clock::time_point now);
+
+ private:
+  Station& station_;
+  const std::vector<UnsharedFile>& listeners_;
+  const std::map<int, FarPeer*>& peers_;
+  std::vector<bool> are_down_;
+  Clock::time_point check_due_;
+  Meter meter_;
+  Clock::time_point look_due_;
+};
+
+}  // namespace unjam::core
