@@ -180,8 +180,11 @@ void Groups::free_released() {
     // A peer may write a last credit after this rank's calls have finished.
     const RankSet holders = group.contacts - released_by_[group.key] - stopped_;
     if (!holders.empty() || !rank_.daemon.is_quiet(released.epoch)) return false;
-    forget(group);
-    return true;
+    // A kLetGo from another host can overtake pieces that RDMA writes straight to staging.
+    bool has_retired = true;
+    for (const HostLane& lane : group.lanes) has_retired &= !lane.proxied || lane.proxied->retire();
+    if (has_retired) forget(group);
+    return has_retired;
   });
 }
 

@@ -21,6 +21,10 @@ class FarLane {
   // Before it is offered. Outgoing slots follow the incoming ones. Device memory may be refused
   // after all, by an Error; then host memory can be given instead.
   virtual void set_staging(std::byte* staging, Where where) = 0;
+
+  // Ends its service. Returns whether no peer can write to its memory any more; if one can, ask
+  // again later.
+  virtual bool retire() { return true; }
 };
 
 }  // namespace unjam::core

@@ -229,7 +229,7 @@ struct ModelRank {
       control.wide_bytes[sent++ % kSlots] = kShape.wide_bytes;
     }
     control.wide_progress = pack(sent, taken);
-    session.collect(mirror, 0);
+    if (!mirrors.empty()) session.collect(mirror, 0);
   }
 
   void run_proxy(Clock::time_point now) {
@@ -361,6 +361,30 @@ TEST(Links, SignalFewWritesAndCloseWhenOneEndIsDone) {
   job.ranks[0].links.want(false);
   for (int step = 0; step < 2000; ++step) job.step(200);
   EXPECT_TRUE(job.wires.pairs.empty());
+}
+
+TEST(Links, PlaceNothingOnceARevocationIsAnswered) {
+  const Hush hush;
+  u64 placed_meanwhile = 0;
+  for (u32 seed = 0; seed < 12; ++seed) {
+    SCOPED_TRACE(seed);
+    ModelJob job(seed, Where::kDevice);
+    const auto step = [&] { job.cause_trouble(), job.step(100); };
+    while (job.ranks[0].sent < 3 + seed) step();
+    Session& session = job.ranks[1].session;
+    job.ranks[1].mirrors.clear();
+    session.forget(7);
+    session.revoke(7);
+    job.wires.on_placing = [&](u64 /*address*/, std::byte /*first*/) {
+      EXPECT_TRUE(session.is_revoking(7));
+      ++placed_meanwhile;
+    };
+    for (int steps = 0, after = 0; after < 300; after += session.is_revoking(7) ? 0 : 1) {
+      ASSERT_LT(++steps, 100'000);
+      step();
+    }
+  }
+  EXPECT_GT(placed_meanwhile, 0U);
 }
 
 // The model takes any address on trust, so nothing is posted here.

@@ -15,6 +15,7 @@ enum class FrameKind : u8 {
   kWords,     // Changes to lanes' inboxes; see LaneMirror.
   kPiece,     // Part of a wide message, which goes straight to its slot.
   kGrant,     // See Grant.
+  kRevoked,   // The sender has taken the revocation of the lane in the body.
   kRailDown,  // The sender has lost the interface with the address in the body.
   kNotice,    // A count, and the state of the sender's RDMA links. It has no number either.
 };

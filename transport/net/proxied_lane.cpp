@@ -16,18 +16,33 @@ ProxiedLane::ProxiedLane(Proxy& proxy, MirrorLayout layout)
 }
 
 ProxiedLane::~ProxiedLane() {
-  const std::scoped_lock lock(proxy_.mutex_, proxy_.handover_mutex_);
+  const std::lock_guard lock(proxy_.mutex_);
+  withdraw();
+  for (FarPeer* peer : peers_) peer->let_go();
+  proxy_.wake();
+}
+
+void ProxiedLane::withdraw() {
+  if (std::exchange(has_withdrawn_, true)) return;
+  const std::lock_guard lock(proxy_.handover_mutex_);
   proxy_.mirrors_.erase(mirror_.layout().key);
   std::erase(proxy_.watched_, this);
   std::erase(proxy_.to_watch_, this);
   for (FarPeer* peer : peers_) {
     peer->session().forget(mirror_.layout().key);
-    Grant revocation{};
-    revocation.lane = mirror_.layout().key;
-    if (has_granted_) peer->session().send(revocation);
-    peer->let_go();
+    if (has_granted_) peer->session().revoke(mirror_.layout().key);
   }
-  proxy_.wake();
+  if (has_granted_) proxy_.wake();
+}
+
+// Deregistering is no protection: an HCA may give the same key to the next lane at this address.
+bool ProxiedLane::retire() {
+  const std::lock_guard lock(proxy_.mutex_);
+  withdraw();
+  return std::ranges::all_of(peers_, [&](FarPeer* peer) {
+    return !peer->session().is_revoking(mirror_.layout().key) ||
+           (peer->is_lost() && !peer->has_rdma());
+  });
 }
 
 // With TCP no longer able to stand in, RDMA must be known to work.

@@ -31,14 +31,19 @@ class ProxiedLane final : public FarLane {
   }
   bool reaches_device_memory() const override;
   void set_staging(std::byte* staging, Where where) override;
+  bool retire() override;
 
  private:
   friend class Proxy;
+
+  // Under the proxy's mutex.
+  void withdraw();
 
   Proxy& proxy_;
   verbs::Fabric* const fabric_;
   std::shared_ptr<const StagingKeys> keys_;
   bool has_granted_ = false;
+  bool has_withdrawn_ = false;
   LaneMirror mirror_;
   std::vector<FarPeer*> peers_;  // Of its far members.
   std::atomic<u64> begun_ = 0;

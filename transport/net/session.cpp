@@ -44,6 +44,13 @@ void Session::send(const Grant& grant) {
   messages_.emplace_back(FrameKind::kGrant, bytes_of(grant));
 }
 
+void Session::revoke(u64 lane) {
+  Grant revocation{};
+  revocation.lane = lane;
+  send(revocation);
+  revoking_.insert(lane);
+}
+
 void Session::tell_of_lost_rail(const Address& own) {
   messages_.emplace_back(FrameKind::kRailDown, bytes_of(own.ip));
 }
@@ -293,13 +300,22 @@ void Session::apply(const FrameHeader& header, std::string_view body) {
     std::memcpy(address.ip.data(), body.data(), body.size());
     return lost_rails_.push_back(address);
   }
-  if (header.kind == FrameKind::kGrant) {
-    const Grant grant = Grants::decode(body);
-    return grants_.take(grant, find_lane(grant.lane) != nullptr);
+  if (header.kind == FrameKind::kGrant) return apply_grant(Grants::decode(body));
+  if (header.kind == FrameKind::kRevoked) {
+    u64 lane = 0;
+    if (body.size() != sizeof lane) throw Malformed("a lane's key of the wrong length");
+    std::memcpy(&lane, body.data(), sizeof lane);
+    return void(revoking_.erase(lane));
   }
   std::optional<Message> message = decode(body);
   if (!message || !crosses_hosts(message->topic)) throw Malformed("a message of no known kind");
   delivered_.push_back(std::move(*message));
+}
+
+// The answer takes effect after all pieces that have been placed, and any later one is void.
+void Session::apply_grant(const Grant& grant) {
+  grants_.take(grant, find_lane(grant.lane) != nullptr);
+  if (grant.is_revoked()) messages_.emplace_back(FrameKind::kRevoked, bytes_of(grant.lane));
 }
 
 void Session::apply_records(std::string_view body) {

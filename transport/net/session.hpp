@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "transport/mesh.hpp"
 #include "transport/net/address.hpp"
@@ -45,6 +46,9 @@ class Session {
 
   void send(const Message& message);
   void send(const Grant& grant);
+  // Takes a grant back. The peer may place pieces until it has answered.
+  void revoke(u64 lane);
+  bool is_revoking(u64 lane) const { return revoking_.contains(lane); }
   void tell_of_lost_rail(const Address& own);
   // The peer's addresses that it has told of so.
   std::vector<Address> take_lost_rails() { return std::exchange(lost_rails_, {}); }
@@ -94,6 +98,7 @@ class Session {
   void hear_notice(std::string_view body);
   void take_records(Frame& frame);
   void apply(const FrameHeader& header, std::string_view body);
+  void apply_grant(const Grant& grant);
   void apply_records(std::string_view body);
   void park(u64 lane, std::string_view record);
   LaneMirror* find_lane(u64 key) const;
@@ -116,6 +121,7 @@ class Session {
 
   u64 received_ = 0;
   Grants grants_;
+  std::unordered_set<u64> revoking_;
   u64 notices_heard_ = 0;
   std::optional<std::string> heard_notice_;
   std::map<u64, std::pair<FrameHeader, std::string>> early_;

@@ -165,7 +165,7 @@ void Links::review(Rail& rail, Clock::time_point now) {
   if (!ending) return;
   if (const std::optional<Fault>& fault = ending->fault) {
     rail.trouble = fault->what();
-    // Keys are refused when a lane has gone with pieces still under way.
+    // A refused key says nothing about the link.
     if (!fault->is_refusal && !std::exchange(rail.is_logged_down, true)) {
       log("rank {} has {} RDMA link to rank {} at {}: {}", own,
           rail.link.has_worked() ? "lost its" : "no", peer_, text_of(rail), rail.trouble);
