@@ -30,7 +30,7 @@ TEST(Gids, TheOneThatIsRoutedIsChosen) {
   EXPECT_FALSE(best_gid(table));
 }
 
-PortCard roce(const char* gid) { return {{gid_of(gid), 0, 1, 5}, 0}; }
+PortCard roce(const char* gid, bool is_near = false) { return {{gid_of(gid), 0, 1, 5}, is_near}; }
 PortCard infiniband(bool is_near = false) { return {{gid_of("fe80::1", 64), 7, 0, 5}, is_near}; }
 
 std::string pairs_between(const std::vector<PortCard>& one, const std::vector<PortCard>& other) {
@@ -49,12 +49,25 @@ std::string pairs_between(const std::vector<PortCard>& one, const std::vector<Po
 TEST(Ports, ArePairedBySubnetOrElseByIndex) {
   const std::vector own{roce("10.0.0.1"), roce("10.1.0.1")};
   EXPECT_EQ(pairs_between(own, {roce("10.1.0.2"), roce("10.0.0.2")}), "01 10 ");
-  EXPECT_EQ(pairs_between(own, {roce("10.7.0.2"), roce("10.1.0.2")}), "11 ");
+  EXPECT_EQ(pairs_between(own, {roce("10.7.0.2"), roce("10.1.0.2")}), "11 00 ");
+  EXPECT_EQ(pairs_between(own, {roce("10.1.0.2")}), "10 ");
   EXPECT_EQ(pairs_between(own, {roce("10.7.0.2"), roce("10.8.0.2")}), "00 11 ");
   EXPECT_EQ(pairs_between(own, {roce("fd00::2"), infiniband()}), "");
   EXPECT_EQ(pairs_between({infiniband()}, {infiniband(), infiniband()}), "00 01 ");
   EXPECT_EQ(pairs_between({infiniband(true), infiniband()}, {infiniband(), infiniband(true)}),
             "00 11 01 ");
+}
+
+TEST(Ports, ThatShareASubnetHideNoRoutedOnes) {
+  EXPECT_EQ(pairs_between({roce("10.9.0.1"), roce("10.0.0.1", true), roce("10.1.0.1")},
+                          {roce("10.9.0.2"), roce("10.2.0.2"), roce("10.3.0.2", true)}),
+            "00 11 22 12 ");
+}
+
+TEST(Ports, WithLinkLocalGidsAreTheLastResort) {
+  const std::vector own{roce("fe80::1"), roce("fd00::1")};
+  EXPECT_EQ(pairs_between(own, {roce("fe80::2"), roce("fd01::2")}), "11 ");
+  EXPECT_EQ(pairs_between(own, {roce("fe80::2"), roce("10.0.0.2")}), "00 ");
 }
 
 constexpr u32 kRails = 2;

@@ -16,25 +16,44 @@ int merit_of(const GidEntry& entry) {
 
 class PortMatcher {
  public:
-  PortMatcher(std::span<const PortCard> own, std::span<const PortCard> theirs, bool is_routed)
-      : own_(own), theirs_(theirs), is_routed_(is_routed) {}
+  PortMatcher(std::span<const PortCard> own, std::span<const PortCard> theirs)
+      : own_(own), theirs_(theirs) {}
 
-  // Ports of one index come together first: on many fabrics only those reach each other.
   std::vector<PortPair> match() && {
-    for (const bool only_near : {false, true}) {
-      for (u32 port = 0; port < own_.size(); ++port) cover(&PortPair::own, port, only_near);
-      for (u32 port = 0; port < theirs_.size(); ++port) cover(&PortPair::theirs, port, only_near);
-    }
+    match_the_rest(false);
+    match_the_rest(true);
+    // All ports without an IP address seem to share a subnet, so those are the last resort.
+    takes_link_local_ = std::ranges::none_of(
+        pairs_, [&](const PortPair& pair) { return own_[pair.own].address.is_ethernet != 0; });
+    match_the_rest(false);
+    match_the_rest(true);
     return std::move(pairs_);
   }
 
  private:
   using Side = u32 PortPair::*;
 
+  // Ports of one index come together first: on many fabrics only those reach each other.
+  void match_the_rest(bool is_routed) {
+    is_routed_ = is_routed;
+    earlier_ = pairs_;
+    for (const bool only_near : {false, true}) {
+      for (u32 port = 0; port < own_.size(); ++port) cover(&PortPair::own, port, only_near);
+      for (u32 port = 0; port < theirs_.size(); ++port) cover(&PortPair::theirs, port, only_near);
+    }
+  }
+
+  bool is_in_play(Side side, u32 port) const {
+    const PortAddress& address = (side == &PortPair::own ? own_ : theirs_)[port].address;
+    return std::ranges::count(earlier_, port, side) == 0 &&
+           (takes_link_local_ || address.is_ethernet == 0 || !address.gid.is_link_local());
+  }
+
   bool fits(const PortPair& pair, bool only_near) const {
     const PortCard& one = own_[pair.own];
     const PortCard& other = theirs_[pair.theirs];
-    return one.address.is_ethernet == other.address.is_ethernet &&
+    return is_in_play(&PortPair::own, pair.own) && is_in_play(&PortPair::theirs, pair.theirs) &&
+           one.address.is_ethernet == other.address.is_ethernet &&
            one.address.gid.is_ipv4() == other.address.gid.is_ipv4() &&
            (is_routed_ || one.address.gid.shares_subnet_with(other.address.gid)) &&
            (!only_near || (one.is_near != 0 && other.is_near != 0));
@@ -63,7 +82,9 @@ class PortMatcher {
 
   std::span<const PortCard> own_;
   std::span<const PortCard> theirs_;
-  bool is_routed_;
+  bool is_routed_ = false;
+  bool takes_link_local_ = false;
+  std::vector<PortPair> earlier_;  // Their ports take no further partner.
   std::vector<PortPair> pairs_;
 };
 
@@ -81,8 +102,7 @@ std::optional<GidEntry> best_gid(std::span<const GidEntry> table) {
 std::vector<PortPair> pair_ports(std::span<const PortCard> own, std::span<const PortCard> theirs,
                                  bool leads) {
   if (!leads) std::swap(own, theirs);
-  std::vector<PortPair> pairs = PortMatcher(own, theirs, false).match();
-  if (pairs.empty()) pairs = PortMatcher(own, theirs, true).match();
+  std::vector<PortPair> pairs = PortMatcher(own, theirs).match();
   for (PortPair& pair : pairs) {
     if (!leads) std::swap(pair.own, pair.theirs);
   }
