@@ -134,13 +134,21 @@ void follow_topology(Rank& rank, std::span<const Locale> locales, u64 key) {
   const std::string gpu = bus_id_in(locales[rank.rank]);
   const bool picks_ring = seat.place == 0 && host.has_rings_to_choose();
   const bool picks_nics = hosts.size() > 1 && host.shares_out_nics();
+  // Even the only GPU in sight can be far from some HCAs.
+  const bool picks_hcas = !gpu.empty() && hosts.size() > 1 && host.ranks.size() <= kMaxRanks &&
+                          rank.mesh.may_use_rdma();
 
   topology::Placement placement;
-  if (!gpu.empty() && (picks_ring || picks_nics)) placement = place_ranks(rank, host, locales);
+  if (!gpu.empty() && (picks_ring || picks_nics || picks_hcas))
+    placement = place_ranks(rank, host, locales);
   topology::Placement::Proxy proxy;
   if (!gpu.empty() && picks_nics) {
     proxy = placement.proxies[seat.place];
-    rank.mesh.settle_near(proxy.cpus, proxy.nics);
+    rank.mesh.settle_near(proxy.cpus, proxy.nics, proxy.shares_switch);
+  } else if (picks_hcas) {
+    const topology::Placement::Proxy& nearest = placement.proxies[seat.place];
+    proxy.nics = nearest.hcas;
+    rank.mesh.settle_near({}, proxy.nics, nearest.shares_switch);
   }
   if (std::ranges::any_of(hosts, &HostOfRanks::has_rings_to_choose)) {
     agree_on_rings(rank, hosts, placement.ring, key);

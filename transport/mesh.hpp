@@ -101,8 +101,12 @@ class Mesh {
   virtual std::unique_ptr<FarLane> carry(MirrorLayout layout) = 0;
   // Forgets what `peer` has sent for a lazy lane that this rank will never make.
   virtual void drop_parked(int peer, u64 lane) = 0;
-  // Tells the proxy, if there is one, which CPUs and NICs are nearest.
-  virtual void settle_near(std::vector<int> /*cpus*/, std::vector<std::string> /*nics*/) {}
+  // Tells the proxy, if there is one, which CPUs and NICs are nearest, and whether those NICs are
+  // under a PCIe switch with the GPU.
+  virtual void settle_near(std::vector<int> /*cpus*/, std::vector<std::string> /*nics*/,
+                           bool /*shares_switch*/) {}
+  // Whether the host has an HCA that the proxy is allowed to try. It opens none.
+  virtual bool may_use_rdma() const { return false; }
   // The latest, once.
   virtual std::optional<LinkReading> take_reading() = 0;
 

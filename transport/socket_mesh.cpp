@@ -93,9 +93,12 @@ std::optional<LinkReading> SocketMesh::take_reading() {
   return far_ranks().empty() ? std::nullopt : proxy_->take_reading();
 }
 
-void SocketMesh::settle_near(std::vector<int> cpus, std::vector<std::string> nics) {
-  if (!far_ranks().empty()) proxy_->settle_near(std::move(cpus), std::move(nics));
+void SocketMesh::settle_near(std::vector<int> cpus, std::vector<std::string> nics,
+                             bool shares_switch) {
+  if (!far_ranks().empty()) proxy_->settle_near(std::move(cpus), std::move(nics), shares_switch);
 }
+
+bool SocketMesh::may_use_rdma() const { return !far_ranks().empty() && proxy_->may_use_rdma(); }
 
 void SocketMesh::send(int peer, Message message) {
   if (is_far(peer)) {

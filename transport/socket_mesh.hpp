@@ -40,7 +40,9 @@ class SocketMesh final : public Mesh {
   void let_go(int peer) override;
   std::unique_ptr<FarLane> carry(MirrorLayout layout) override;
   void drop_parked(int peer, u64 lane) override;
-  void settle_near(std::vector<int> cpus, std::vector<std::string> nics) override;
+  void settle_near(std::vector<int> cpus, std::vector<std::string> nics,
+                   bool shares_switch) override;
+  bool may_use_rdma() const override;
   std::optional<LinkReading> take_reading() override;
   void close() override;
 

@@ -127,6 +127,16 @@ TEST(Discovery, LeavesRanksOnUnknownGpusAlone) {
   EXPECT_EQ(describe(placement.proxies.at(3)), "any NIC, proxy on any CPU");
 }
 
+TEST(Placements, TellASwitchFromAHostBridge) {
+  Machine machine;
+  machine.parts = {{}, {Path::kHostBridge, 0, "", {}}, {Path::kPcieSwitch, 1, "", {}}};
+  machine.gpus.resize(2);
+  machine.gpus[0].part = machine.nics.emplace_back().part = 2;
+  machine.gpus[1].part = 1;
+  const Placement placement = place(machine, Numbers{0, 1, kUnknown});
+  for (const int rank : {0, 1, 2}) EXPECT_EQ(placement.proxies.at(rank).shares_switch, rank == 0);
+}
+
 TEST(Discovery, ReadsLinksFromNvml) {
   setenv("MOCK_NVML", "switch", 1);
   Machine machine = discover(kNoLibrary, UNJAM_MOCK_NVML_PATH);
@@ -176,6 +186,8 @@ TEST_F(Servers, WithNvSwitchesKeepTheirOrderAndANicByEachPair) {
   for (const int rank : up_to(8)) {
     const std::string pair = std::to_string(shuffled[rank] / 2);
     EXPECT_THAT(placement.proxies[rank].nics, ElementsAre("ib" + pair, "mlx5_" + pair));
+    EXPECT_THAT(placement.proxies[rank].hcas, ElementsAre("mlx5_" + pair));
+    EXPECT_TRUE(placement.proxies[rank].shares_switch);
     EXPECT_EQ(placement.proxies[rank].cpus, shuffled[rank] < 4 ? Numbers({0, 1}) : Numbers({2, 3}));
   }
 }

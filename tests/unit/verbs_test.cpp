@@ -376,6 +376,17 @@ TEST(Links, SignalFewWritesAndCloseWhenOneEndIsDone) {
   EXPECT_TRUE(job.wires.pairs.empty());
 }
 
+TEST(Links, AreNearestOnlyIfNearAtBothEnds) {
+  for (const bool both : {false, true}) {
+    ModelJob job(1, Where::kHost);
+    job.ranks[0].station.near_nics = {"a"};
+    job.ranks[1].station.near_nics = {both ? "a" : "b"};
+    for (int step = 0; step < 500; ++step) job.step(0);
+    EXPECT_TRUE(job.ranks[0].links.any_is_up());
+    EXPECT_EQ(job.ranks[0].links.nearest_is_up(), both);
+  }
+}
+
 TEST(Links, PlaceNothingOnceARevocationIsAnswered) {
   const Hush hush;
   u64 placed_meanwhile = 0;

@@ -51,6 +51,7 @@ class FarPeer {
   std::pair<u32, u32> count_rails() const;
 
   bool has_rdma() const { return links_.any_is_up(); }
+  bool has_nearest_rdma() const { return links_.nearest_is_up(); }
   bool is_lost() const { return fate_.has_value(); }
   bool is_settled() const { return is_lost() || session_.is_flushed(); }
   // It needs no tending until it is given something to do.

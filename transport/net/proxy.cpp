@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/fail.hpp"
 #include "base/log.hpp"
@@ -110,11 +111,18 @@ std::string Proxy::trouble_with(int peer) {
   return rouse(peer).trouble();
 }
 
-void Proxy::settle_near(std::vector<int> cpus, std::vector<std::string> nics) {
+void Proxy::settle_near(std::vector<int> cpus, std::vector<std::string> nics, bool shares_switch) {
   const std::lock_guard lock(mutex_);
   cpus_to_move_to_ = std::move(cpus);
   station_.near_nics = std::move(nics);
+  station_.shares_switch = shares_switch;
   wake();
+}
+
+bool Proxy::may_use_rdma() const {
+  std::error_code error;
+  return station_.verbs.use != verbs::Use::kNever &&
+         !std::filesystem::is_empty("/sys/class/infiniband", error) && !error;
 }
 
 void Proxy::hold(int peer) {

@@ -73,7 +73,9 @@ class Proxy {
   std::string trouble_with(int peer);
   // Pins the thread to those of the CPUs that the process may use, if there are any. Rails over
   // other NICs than these, which are interfaces or HCAs, are used only while none of these works.
-  void settle_near(std::vector<int> cpus, std::vector<std::string> nics);
+  void settle_near(std::vector<int> cpus, std::vector<std::string> nics,
+                   bool shares_switch = false);
+  bool may_use_rdma() const;
 
   // These are counted. A peer's end, or a cut link, is noticed only while it is held or has not
   // acknowledged something. Otherwise its connections are closed until the next send. Before the

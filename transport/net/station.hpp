@@ -19,6 +19,7 @@ struct Station {
   std::vector<std::string> nics = {};  // Its interfaces.
   FlowByNic flows = {};                // At the meter's last look.
   bool holds_all = true;               // Until the rank has said which peers it needs.
+  bool shares_switch = false;          // The near NICs are under a PCIe switch with the GPU.
 };
 
 }  // namespace unjam::core

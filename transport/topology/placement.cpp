@@ -13,6 +13,11 @@ Placement place(const Machine& machine, std::span<const int> gpus) {
     Placement::Proxy& proxy = placement.proxies.emplace_back();
     for (const int nic : nics) {
       for (const std::string& name : names_of(machine.nics[nic])) proxy.nics.push_back(name);
+      for (const std::string& name : machine.nics[nic].hcas) proxy.hcas.push_back(name);
+      // They are all equally near.
+      const Route route =
+          route_between_parts(machine, machine.gpus[gpus[rank]].part, machine.nics[nic].part);
+      proxy.shares_switch = route.path == Path::kPcieSwitch;
     }
     proxy.cpus = proxy_cpus(machine, gpus[rank++], nics);
   }

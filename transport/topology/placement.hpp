@@ -16,6 +16,8 @@ struct Placement {
     std::vector<std::string> nics;
     // Empty for any. The process may be barred from some or all of them.
     std::vector<int> cpus;
+    std::vector<std::string> hcas;  // Of `nics`.
+    bool shares_switch = false;     // Those cards are under a PCIe switch with the GPU.
   };
 
   std::vector<u8> ring;        // as from ring_order

@@ -10,6 +10,7 @@ namespace unjam::core::verbs {
 namespace {
 
 constexpr Nanoseconds kProbeGap = std::chrono::milliseconds(500);
+constexpr int kHighestMerit = 3;
 
 template <class Record>
 void take_record(std::string_view& bytes, Record& record) {
@@ -41,6 +42,11 @@ std::pair<u32, u32> Links::count_rails() const {
 
 bool Links::any_is_up() const {
   return std::ranges::any_of(rails_, [](const Rail& rail) { return rail.link.is_up(); });
+}
+
+bool Links::nearest_is_up() const {
+  return std::ranges::any_of(rails_,
+                             [&](const Rail& rail) { return merit_of(rail) == kHighestMerit; });
 }
 
 bool Links::is_near(u32 port) const {

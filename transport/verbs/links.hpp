@@ -18,6 +18,8 @@ class Links {
   // Whether this end needs them. The station's fabric is final by the time that it first does.
   void want(bool wants) { wants_ = wants && station_.fabric != nullptr, has_begun_ |= wants; }
   bool any_is_up() const;
+  // One that is near at both ends is up. Then neither end sends over a port that is not.
+  bool nearest_is_up() const;
   // Adds each to its port's, and returns their sum.
   Flow take_flows(FlowByNic& flows);
   // Those that work, and those that ever have.
