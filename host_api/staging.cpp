@@ -16,7 +16,9 @@ RankSet near_writers(const Rank& rank, const GroupState& group, const HostLane& 
 
 Arena::Block give_far_staging(Rank& rank, FarLane& lane, u64 bytes) {
   const auto give = [&](Where where) {
-    Arena::Block block = rank.heaps.allocate(where, bytes);
+    // nvidia_peermem cannot register a range that spans two of CUDA's allocations.
+    const auto extent = where == Where::kDevice ? Arena::Extent::kOneSegment : Arena::Extent::kAny;
+    Arena::Block block = rank.heaps.allocate(where, bytes, extent);
     lane.set_staging(block.get(), where);
     return block;
   };

@@ -4,22 +4,42 @@
 
 namespace unjam::core {
 
-Arena::Block Arena::allocate(u64 bytes) {
+Arena::Block Arena::allocate(u64 bytes, Extent extent) {
   bytes = round_up(most<u64>(bytes, 1), kHeapGrain);
-  if (Block block = try_allocate(bytes)) return block;
+  if (Block block = try_allocate(bytes, extent)) return block;
   const std::lock_guard lock(growing_);
   for (;;) {
-    if (Block block = try_allocate(bytes)) return block;
-    add(grow_(bytes));
+    if (Block block = try_allocate(bytes, extent)) return block;
+    const std::span<std::byte> segment = grow_(bytes);
+    {
+      const std::lock_guard seams_lock(mutex_);
+      seams_.insert(segment.data());
+    }
+    add(segment);
   }
 }
 
+std::byte* Arena::skip_seams(std::byte* start, u64 bytes) const {
+  for (auto seam = seams_.upper_bound(start); seam != seams_.end(); ++seam) {
+    if (static_cast<u64>(*seam - start) >= bytes) break;
+    start = *seam;
+  }
+  return start;
+}
+
 // First fit, which keeps to the oldest memory: peers have surely mapped that.
-Arena::Block Arena::try_allocate(u64 bytes) {
+Arena::Block Arena::try_allocate(u64 bytes, Extent extent) {
   const std::lock_guard lock(mutex_);
   for (auto range = free_.begin(); range != free_.end(); ++range) {
-    if (range->second < bytes) continue;
-    std::byte* const block = range->first;
+    std::byte* const block =
+        extent == Extent::kAny ? range->first : skip_seams(range->first, bytes);
+    const auto skipped = static_cast<u64>(block - range->first);
+    if (range->second < skipped + bytes) continue;
+    if (skipped != 0) {
+      const auto rest = free_.emplace(block, range->second - skipped).first;
+      range->second = skipped;
+      range = rest;
+    }
     auto node = free_.extract(range);
     if (node.mapped() > bytes) {
       node.key() += bytes;

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 
 #include "base/portable.hpp"
@@ -27,19 +28,24 @@ class Arena {
 
   explicit Arena(Grow grow) : grow_(std::move(grow)) {}
 
-  Block allocate(u64 bytes);
+  // A segment is what one call of Grow has returned.
+  enum class Extent : bool { kAny, kOneSegment };
+
+  Block allocate(u64 bytes, Extent extent = Extent::kAny);
 
   // Past so many bytes, no earlier block has overlapped this one.
   static u64 reused_bytes(const Block& block) { return block.get_deleter().reused_bytes; }
 
  private:
-  Block try_allocate(u64 bytes);
+  Block try_allocate(u64 bytes, Extent extent);
+  std::byte* skip_seams(std::byte* start, u64 bytes) const;
   void add(std::span<std::byte> range);
 
   Grow grow_;
   std::mutex growing_;
   std::mutex mutex_;
   std::map<std::byte*, u64> free_;
+  std::set<std::byte*> seams_;      // Where segments start.
   std::uintptr_t highest_end_ = 0;  // Of all blocks so far.
 };
 

@@ -20,7 +20,9 @@ class Heaps {
   void open(u64 job_key, RankSet device_peers);
 
   // May grow the heap, which peers then map when they get round to it.
-  Arena::Block allocate(Where where, u64 bytes) { return heap(where).arena.allocate(bytes); }
+  Arena::Block allocate(Where where, u64 bytes, Arena::Extent extent = Arena::Extent::kAny) {
+    return heap(where).arena.allocate(bytes, extent);
+  }
   u64 offset_of(Where where, const std::byte* block);
   u64 device_bytes() const;
 

@@ -89,6 +89,17 @@ TEST_F(Arenas, AHoleThatIsTooSmallIsPassedOver) {
   EXPECT_EQ(offset_of(arena.allocate(2 * kHeapGrain)), 2 * kHeapGrain);
 }
 
+TEST_F(Arenas, ABlockCanBeKeptToOneSegment) {
+  const Arena::Block first = arena.allocate(kSegment - kHeapGrain);
+  Arena::Block whole = arena.allocate(2 * kHeapGrain, Arena::Extent::kOneSegment);
+  EXPECT_EQ(offset_of(whole), kSegment);
+  EXPECT_EQ(offset_of(arena.allocate(kHeapGrain, Arena::Extent::kOneSegment)),
+            kSegment - kHeapGrain);
+  whole.reset();
+  EXPECT_EQ(offset_of(arena.allocate(2 * kHeapGrain)), kSegment - kHeapGrain);
+  EXPECT_EQ(offset_of(arena.allocate(kSegment + 1, Arena::Extent::kOneSegment)), 2 * kSegment);
+}
+
 TEST_F(Arenas, NeighboursJoinInWhateverOrderTheyReturn) {
   std::array order = {0, 1, 2, 3};
   do {

@@ -67,7 +67,7 @@ class HcaFabric final : public Fabric {
 
   bool reaches_device_memory() const override {
     const std::lock_guard lock(mutex_);
-    return gpu_direct_ && !has_failed_[static_cast<int>(Where::kDevice)];
+    return gpu_direct_ && (has_reached_device_ || !has_failed_[static_cast<int>(Where::kDevice)]);
   }
 
   std::shared_ptr<const StagingKeys> expose(std::byte* staging, u64 bytes, Where where) override {
@@ -94,8 +94,9 @@ class HcaFabric final : public Fabric {
       note_failure(where, fault);
       return nullptr;
     }
-    if (is_on_device && insists_on_gpu_direct_) {
-      std::call_once(told_of_way_, [&] { log("rank {} uses GPUDirect, with {}", rank_, way); });
+    const std::lock_guard lock(mutex_);
+    if (is_on_device && !std::exchange(has_reached_device_, true) && insists_on_gpu_direct_) {
+      log("rank {} uses GPUDirect, with {}", rank_, way);
     }
     return exposure;
   }
@@ -115,7 +116,8 @@ class HcaFabric final : public Fabric {
     if (where == Where::kHost) {
       log("rank {} copies what RDMA cannot reach in its staging: {}", rank_, fault.what());
     } else {
-      log("rank {} stages new lanes in host memory, without GPUDirect: {}", rank_, fault.what());
+      log("rank {} stages {} in host memory, without GPUDirect: {}", rank_,
+          has_reached_device_ ? "some lanes" : "new lanes", fault.what());
     }
   }
 
@@ -125,9 +127,9 @@ class HcaFabric final : public Fabric {
   std::vector<Port> ports_;
   File events_;
   std::optional<GpuDirect> gpu_direct_;
-  std::once_flag told_of_way_;
   mutable std::mutex mutex_;
   std::array<bool, 2> has_failed_{};  // By Where.
+  bool has_reached_device_ = false;   // Then a failure is only that lane's.
   std::deque<Errands> errands_;       // Last, since they use the HCAs.
 };
 
