@@ -13,8 +13,9 @@
 namespace unjam::core::verbs {
 namespace {
 
-// Enough for the staging of a few groups. Containers often allow 8 MiB or less.
-constexpr rlim_t kLeastLockedBytes = 128 * kMiB;
+// Enough for the staging of a few groups, which is charged again for each port that it is
+// registered with. Containers often allow 8 MiB or less.
+constexpr rlim_t kLeastLockedBytesAPort = 128 * kMiB;
 
 u8 count_ports(ibv_device* device) {
   const Owned<ibv_context> context = own(library().open_device(device), "open it");
@@ -90,21 +91,22 @@ std::vector<std::unique_ptr<Hca>> Hca::open_all(const Settings& settings) {
     }
   }
   if (hcas.empty()) fail(Code::kSystem, "no RDMA port is usable ({})", fmt::join(troubles, "; "));
-  hcas.front()->check_locked_memory();
+  hcas.front()->check_locked_memory(hcas.size());
   return hcas;
 }
 
 // The limit does not hold for every process, and only trying tells.
-void Hca::check_locked_memory() const {
+void Hca::check_locked_memory(std::size_t ports) const {
+  const rlim_t needed = ports * kLeastLockedBytesAPort;
   rlimit limit{};
-  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur >= kLeastLockedBytes) return;
+  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur >= needed) return;
   const u64 bytes = limit.rlim_cur + kMiB;
   try {
     const std::shared_ptr<std::byte> pages = map_pages(bytes);
     own(library().reg_mr(domain(), pages.get(), bytes, IBV_ACCESS_LOCAL_WRITE), "register memory");
   } catch (const Fault&) {
-    fail(Code::kOutOfMemory, "`ulimit -l` is {}, and RDMA needs at least {}", limit.rlim_cur / kKiB,
-         kLeastLockedBytes / kKiB);
+    fail(Code::kOutOfMemory, "`ulimit -l` is {}, and RDMA needs at least {} ({} for each port)",
+         limit.rlim_cur / kKiB, needed / kKiB, kLeastLockedBytesAPort / kKiB);
   }
 }
 

@@ -49,7 +49,7 @@ class Hca {
   std::optional<std::pair<u32, const std::byte*>> any_device_region() const;
 
  private:
-  void check_locked_memory() const;
+  void check_locked_memory(std::size_t ports) const;
 
   const Settings settings_;
   Owned<ibv_context> context_;
