@@ -106,10 +106,22 @@ class HcaFabric final : public Fabric {
   void take_events() override {
     std::array<epoll_event, 2 * kMaxRails> ready{};
     const int count = epoll_wait(events_.get(), ready.data(), ready.size(), 0);
-    for (int i = 0; i < count; ++i) static_cast<Hca*>(ready[i].data.ptr)->take_events();
+    for (int i = 0; i < count; ++i) {
+      Hca& hca = *static_cast<Hca*>(ready[i].data.ptr);
+      hca.take_events();
+      if ((ready[i].events & (EPOLLERR | EPOLLHUP)) != 0) give_up(hca);
+    }
   }
 
  private:
+  // The descriptors of an HCA that has been removed stay ready, and would keep the proxy spinning.
+  void give_up(Hca& hca) {
+    for (const int descriptor : {hca.channel()->fd, hca.context()->async_fd}) {
+      epoll_ctl(events_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
+    }
+    hca.note_outage();
+  }
+
   void note_failure(Where where, const Fault& fault) {
     const std::lock_guard lock(mutex_);
     if (std::exchange(has_failed_[static_cast<int>(where)], true)) return;

@@ -151,12 +151,14 @@ void Hca::take_events() {
   for (ibv_async_event event{}; library().get_async_event(context(), &event) == 0;) {
     if (event.event_type == IBV_EVENT_DEVICE_FATAL ||
         (event.event_type == IBV_EVENT_PORT_ERR && event.element.port_num == port_.number)) {
-      // Orders nothing. A queue pair that is made with a stale count only fails once more.
-      outages_.fetch_add(1, std::memory_order_relaxed);
+      note_outage();
     }
     library().ack_async_event(&event);
   }
 }
+
+// Orders nothing. A queue pair that is made with a stale count from outages() only fails once more.
+void Hca::note_outage() { outages_.fetch_add(1, std::memory_order_relaxed); }
 
 void Hca::add_device_region(u32 key, const std::byte* start) {
   const std::lock_guard lock(mutex_);

@@ -41,7 +41,8 @@ class Hca {
 
   // For the proxy's thread. The count grows whenever the port goes down.
   void take_events();
-  u32 outages() const { return outages_.load(std::memory_order_relaxed); }  // See take_events.
+  void note_outage();
+  u32 outages() const { return outages_.load(std::memory_order_relaxed); }  // See note_outage.
 
   // Regions in the GPU's memory, any of which a flush may read.
   void add_device_region(u32 key, const std::byte* start);
