@@ -11,7 +11,6 @@ import os
 import statistics
 import subprocess
 import tempfile
-import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -134,7 +133,7 @@ def run_rank(rank: int, arguments: argparse.Namespace, store: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mbit", type=float, default=200, help="a healthy rail's rate")
-    parser.add_argument("--mebibytes", type=int, default=64, help="of each all-reduce")
+    parser.add_argument("--mebibytes", type=int, default=32, help="of each all-reduce")
     parser.add_argument("--shares", type=float, nargs="+", default=[0.875, 0.75, 0.5])
     parser.add_argument("--peer-calls", type=int, default=2, help="for the ring and for Gloo")
     parser.add_argument("--cut", action="store_true", help="take rail 1 down")
