@@ -72,7 +72,8 @@ u64 Forecaster::lower_bound() const {
   u64 total = 0;
   for (u32 host = 0; host < layout.hosts(); ++host) total += speeds_[layout.on_host(host)[0]];
   const u64 once = request_.bytes * kTicksPerByte * kFullSpeed;
-  return most(once / std::ranges::min(speeds_), once / total * 2 * (layout.hosts() - 1));
+  return most(once / std::ranges::min(speeds_),
+              once / most<u64>(total, 1) * 2 * (layout.hosts() - 1));
 }
 
 u64 Forecaster::fault_free_optimum() const {

@@ -102,7 +102,10 @@ class Heat {
     u32 subject;  // An edge, or a port that has sent its message.
     bool is_arrival;
 
-    auto operator<=>(const Event&) const = default;
+    bool operator>(const Event& other) const {
+      return std::tie(at, subject, is_arrival) >
+             std::tie(other.at, other.subject, other.is_arrival);
+    }
   };
 
   u32 edge_of(u32 ticket, u32 from, u32 to) {

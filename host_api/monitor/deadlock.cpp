@@ -113,7 +113,7 @@ class Prover {
     // Its own sleepers come first, so that a circle passes through them and not through a
     // neighbour.
     std::vector<u32> others = ranks_of_process_[own.host.process];
-    std::ranges::rotate(others, std::ranges::find(others, rank));
+    std::rotate(others.begin(), std::ranges::find(others, rank), others.end());
     for (const u32 other : others) {
       if (now_[other].sleepers != before_[other].sleepers) return;
       for (const Snapshot::Sleeper& sleeper : now_[other].sleepers) {

@@ -1,5 +1,7 @@
 #include "host_api/monitor/petitions.hpp"
 
+#include <algorithm>
+
 namespace unjam::core {
 namespace {
 
@@ -17,9 +19,9 @@ bool Petitions::take(Need need) {
 std::optional<int> Petitions::superior() const {
   if (!rank_.is_in_large_job()) return {};
   const RankSet lower = RankSet::range(0, rank_.rank) - absentees_.all() - unresponsive_;
-  for (auto above = node_.ancestors.rbegin(); above != node_.ancestors.rend(); ++above) {
-    if (lower.contains(*above)) return *above;
-  }
+  const auto above = std::find_if(node_.ancestors.rbegin(), node_.ancestors.rend(),
+                                  [&](int one) { return lower.contains(one); });
+  if (above != node_.ancestors.rend()) return *above;
   return lower.empty() ? std::nullopt : std::optional(lower.front());
 }
 

@@ -45,7 +45,7 @@ class Scene {
     return groups_.at((*this)[call].group).ranks;
   }
   // The ranks that take part in the call.
-  RankSet members_of(CallAt call) const;
+  RankSet members_of(CallAt at) const;
   Standing standing(CallAt call, u32 rank) const;
   JobAt job_of(CallAt call) const { return {call.rank, (*this)[call].job}; }
   // For a wait, that of the job that it waits for.

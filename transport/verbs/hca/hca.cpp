@@ -112,7 +112,13 @@ void Hca::check_locked_memory(std::size_t ports) const {
 
 Hca::Source Hca::look_up() const {
   // The exported function leaves out the flags.
-  const verbs_context* const extended = verbs_get_ctx_op(context(), query_port);
+  const verbs_context* extended = verbs_get_ctx(context());
+  // The structure grows at its front, so an older one lacks its first members.
+  if (extended != nullptr &&
+      (extended->sz < sizeof *extended - offsetof(verbs_context, query_port) ||
+       extended->query_port == nullptr)) {
+    extended = nullptr;
+  }
   ibv_port_attr state{};
   check_verb(extended != nullptr
                  ? extended->query_port(context(), port_.number, &state, sizeof state)
