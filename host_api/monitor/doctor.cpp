@@ -89,6 +89,11 @@ void Doctor::time_out(std::string_view cause) {
 
 void Doctor::examine(const Scene& scene) {
   const Waits waits = waits_in(before_, scene);
+  std::erase_if(silent_at_,
+                [&](const auto& entry) { return last_tick_ - entry.second >= kLongAbsence; });
+  for (int peer = 0; peer < rank_.size; ++peer) {
+    if (scene[peer].is_silent()) silent_at_[peer] = last_tick_;
+  }
   if (petitions_.serves_itself()) {  // Else it has looked only for `unjam status`.
     const std::vector<Deadlock> deadlocks = find_deadlocks(before_, scene);
     for (const Deadlock& deadlock : deadlocks) end_deadlock(scene, deadlock);
@@ -162,6 +167,8 @@ std::optional<int> Doctor::rank_to_report(const Scene& scene, const Waits& waits
       waits.miss_the_dead() ? kSuspiciousAge : rank_.settings.stall_report;
   if (last_tick_ < caught_up_at_) return {};
   for (const int waiter : waits.waiting()) {
+    // One that has just woken may not have heard yet that its calls were reported.
+    if (rank_.is_in_large_job() && silent_at_.contains(waiter)) continue;
     const Nanoseconds age = unreported_age(scene[waiter]);
     if (rank_.is_in_large_job() || waiter == rank_.rank) {
       if (age >= threshold) return waiter;

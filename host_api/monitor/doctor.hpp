@@ -53,6 +53,7 @@ class Doctor {
   std::optional<Clock::time_point> overdue_since_;
   Clock::time_point last_tick_ = Clock::now();
   Clock::time_point caught_up_at_;
+  std::map<int, Clock::time_point> silent_at_;  // By rank, if that was lately.
 };
 
 }  // namespace unjam::core

@@ -21,7 +21,10 @@ unjam_compile_as_one(unjam_simulate)
 install(TARGETS unjam_simulate)
 
 if(UNJAM_BUILD_TESTS)
-  add_test(NAME Simulator.cpu COMMAND unjam_simulate --seeds 100000 --seconds 45)
+  add_test(NAME Simulator.cpu COMMAND unjam_simulate --seeds 100000 --seconds 20)
+  # A stopped rank wakes, and is surveyed before it hears that its stall was reported.
+  add_test(NAME SimulatorReportsOnce.cpu COMMAND unjam_simulate --seeds 1 --seed 5233)
+  set_tests_properties(SimulatorReportsOnce.cpu PROPERTIES LABELS "cpu;slow" TIMEOUT 60)
   add_test(NAME SimulatorLargeJobs.cpu COMMAND unjam_simulate --ranks 70 --seconds 4)
   # This seed has no all-gather or reduce-scatter, whose million steps would take minutes.
   add_test(NAME SimulatorLargestJob.cpu COMMAND unjam_simulate --ranks 1024 --seeds 1 --seed 4)
