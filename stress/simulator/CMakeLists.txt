@@ -21,7 +21,7 @@ unjam_compile_as_one(unjam_simulate)
 install(TARGETS unjam_simulate)
 
 if(UNJAM_BUILD_TESTS)
-  add_test(NAME Simulator.cpu COMMAND unjam_simulate --seeds 100000 --seconds 20)
+  add_test(NAME Simulator.cpu COMMAND unjam_simulate --seeds 100000 --seconds 60)
   # A stopped rank wakes, and is surveyed before it hears that its stall was reported.
   add_test(NAME SimulatorReportsOnce.cpu COMMAND unjam_simulate --seeds 1 --seed 5233)
   set_tests_properties(SimulatorReportsOnce.cpu PROPERTIES LABELS "cpu;slow" TIMEOUT 60)
