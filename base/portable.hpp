@@ -85,6 +85,18 @@ UNJAM_PORTABLE constexpr u32 next_of_few(u32 index) {
   return Team::kSize >= 2 * kMaxRanks ? ~0U : index + Team::kSize;
 }
 
+// Copies a record with a thread for each word, from the team's warp `first_warp` on.
+template <class Team, class Record>
+UNJAM_PORTABLE void copy_words(Team& team, Record& to, const Record& from, u32 first_warp) {
+  static_assert(sizeof(Record) % sizeof(u64) == 0 && alignof(Record) >= alignof(u64));
+  static_assert(sizeof(Record) / sizeof(u64) <= 2 * u64{kMaxRanks});
+  if constexpr (Team::kSize == 1) {
+    to = from;
+  } else if (const u32 i = team.rank() - 32 * first_warp; i < sizeof(Record) / sizeof(u64)) {
+    reinterpret_cast<u64*>(&to)[i] = reinterpret_cast<const u64*>(&from)[i];
+  }
+}
+
 UNJAM_PORTABLE constexpr u64 pack(u32 high, u32 low) { return u64{high} << 32 | low; }
 UNJAM_PORTABLE constexpr u32 high_half(u64 word) { return static_cast<u32>(word >> 32); }
 UNJAM_PORTABLE constexpr u32 low_half(u64 word) { return static_cast<u32>(word); }

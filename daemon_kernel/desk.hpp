@@ -160,10 +160,7 @@ class Desk {
       const bool follows = rank_.jobs[call.previous_job_slot].admitted_id >= call.previous_job_id;
       return TagMatcher(lane, state_.buckets.data()).add(task, follows);
     }
-    if (call.numbering == Numbering::kArrival) {
-      if (!lane.numbered) lane.numbered = true, lane.next = call.place;
-      call.place = take_place(lane.next, call.operation);
-    }
+    if (call.numbering == Numbering::kBooking) settle_place(call);
     Backlog(lane).insert(task);
   }
 

@@ -52,6 +52,7 @@ class Presence {
     if (instance_.role == Role::kBackground) return;
     own_.in_charge = jobs_.take_charge(instance_.job);
     if (own_.in_charge && instance_.role == Role::kRun && !instance_.job.posted) {
+      if (instance_.job.direct) jobs_.hold(instance_.job, instance_.calls);
       jobs_.announce(instance_.job);
     }
     if (own_.own_tickets != 0) jobs_.add(instance_.job, own_.own_tickets, own_.own_failed);

@@ -6,6 +6,7 @@
 
 #include "collectives/express_plan.hpp"
 #include "daemon_kernel/trace.hpp"
+#include "scheduler/booking.hpp"
 #include "scheduler/tag_matcher.hpp"
 #include "scheduler/task_queue.hpp"
 
@@ -156,6 +157,23 @@ struct RankView {
   }
 };
 
+// The arguments of the kernel that runs Jobs::post.
+struct Posting {
+  JobRef job;
+  Booking* bookings;
+  u32 booking_count;
+};
+
+// All that a block needs to run one ticket of a direct job.
+struct DirectTicket {
+  CallSpec call;
+  ExpressPlan express;
+  u64 index;  // Among the call's.
+};
+
+// A longer batch goes through the desk.
+constexpr u32 kMaxDirectTickets = 1024;
+
 enum class Role : u8 {
   kBackground,  // Serves while there is progress, and may leave work unfinished.
   kRun,         // Announces `job`, unless that is posted, and serves until it is done.
@@ -173,9 +191,12 @@ struct Instance {
   u64 timeout_ns;  // In a graph, where the host cannot keep time; else 0.
   JobRef job;
   JobRef awaited;
-  CallSpec call;        // If job.direct.
-  ExpressPlan express;  // If it is also small.
+  // The rest is for a direct job.
+  u32 calls;
+  DirectTicket* tickets;  // In host memory. Null if there is one call: its first ticket is next.
+  DirectTicket first;
 
+  UNJAM_PORTABLE u32 ticket_count() const { return low_half(job.total); }
   UNJAM_PORTABLE const JobRef& goal() const { return role >= Role::kWait ? awaited : job; }
 };
 

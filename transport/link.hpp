@@ -159,6 +159,7 @@ class Link {
       team_.sync();
     }
     u64 to_tell = 0;
+    u64 sent_to = 0;
     for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
       EdgeCounts& counts = space_.counts[p];
       const u32 sent = space_.send_bytes[p] != 0 ? 1 : 0;
@@ -175,14 +176,17 @@ class Link {
         count_narrow(p, sent, taken);
       }
       if (taken != 0 || (wide && sent != 0)) to_tell |= only(p);
+      if (sent != 0) sent_to |= only(p);
     }
     team_.sync();
     for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
       if (!contains(to_tell, p)) continue;
       if (wide) {
         // Publishes the slot just written and frees the one just read. Pairs with poll_wide.
-        system_atomic(control_to(p).wide_progress)
-            .store(pack(space_.counts[p].wide_sent, space_.counts[p].wide_taken), kRelease);
+        // Freeing alone needs no fence on the GPU, where the barrier has seen the reads return.
+        auto word = system_atomic(control_to(p).wide_progress);
+        const u64 progress = pack(space_.counts[p].wide_sent, space_.counts[p].wide_taken);
+        word.store(progress, contains(sent_to, p) ? kRelease : kFencedRelease);
       } else {
         publish_narrow_progress(p, turn);
       }

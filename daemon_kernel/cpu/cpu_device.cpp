@@ -67,8 +67,8 @@ class CpuDevice final : public Device {
   void launch_holder(const Instance& instance, u32 /*line*/, Stream /*stream*/) override {
     start_blocks(instance, 0);
   }
-  void post(const RankView& rank, const JobRef& job, Stream /*stream*/) override {
-    Jobs(rank).post(job);
+  void post(const RankView& rank, const Posting& posting, Stream /*stream*/) override {
+    Jobs(rank).post(posting);
   }
 
   void initialize(void* to, const void* from, u64 bytes) override {

@@ -69,7 +69,8 @@ class CudaDevice final : public Device {
 
   void launch(const Instance& instance, Stream stream) override {
     // Set up while the stream's previous kernel is still running; the daemon waits for that itself.
-    const bool early = launches_early_ && instance.job.direct;
+    // It reads its booking first, though.
+    const bool early = launches_early_ && instance.job.direct && !instance.job.books;
     start(daemon_kernel(), instance.blocks, kBlockThreads, stream, early, instance);
   }
 
@@ -92,8 +93,8 @@ class CudaDevice final : public Device {
     start(daemon_kernel(), instance.blocks, kBlockThreads, own, false, instance);
   }
 
-  void post(const RankView& rank, const JobRef& job, Stream stream) override {
-    start(post_kernel(), 1, 1, stream, false, rank, job);
+  void post(const RankView& rank, const Posting& posting, Stream stream) override {
+    start(post_kernel(), 1, 1, stream, false, rank, posting);
   }
 
   void initialize(void* to, const void* from, u64 bytes) override {

@@ -13,14 +13,13 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   // Each line of the arguments misses the cache once. Better all now than one after another.
   const u32 line = threadIdx.x / kWarpSize * 64;
   if (line < sizeof instance) warmed[line / 64] = reinterpret_cast<const char*>(&instance)[line];
-  BlockTeam team(team_space,
-                 instance.job.direct && instance.blocks == instance.call.operation.tickets);
+  BlockTeam team(team_space, instance.job.direct && instance.blocks == instance.ticket_count());
   run_daemon(team, worker_space, instance, blockIdx.x);
 }
 
 __global__ void unjam_post(const __grid_constant__ RankView rank,
-                           const __grid_constant__ JobRef job) {
-  Jobs(rank).post(job);
+                           const __grid_constant__ Posting posting) {
+  Jobs(rank).post(posting);
 }
 
 }  // namespace

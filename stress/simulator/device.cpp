@@ -67,8 +67,8 @@ class SimulatedDevice final : public core::Device {
     kernel.leader = stream_for(stream);
     queue(std::move(kernel), is(core::Waiting::kOnHostOnly));
   }
-  void post(const core::RankView& rank, const core::JobRef& job, Stream stream) override {
-    queue({stream_for(stream), 1, [=](u32 /*block*/) { core::Jobs(rank).post(job); }},
+  void post(const core::RankView& rank, const core::Posting& posting, Stream stream) override {
+    queue({stream_for(stream), 1, [=](u32 /*block*/) { core::Jobs(rank).post(posting); }},
           !is(core::Waiting::kOnStream));
   }
 
