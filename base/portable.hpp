@@ -8,6 +8,8 @@
 //   kSize, rank(), leads()   the team's size, this thread's index, and whether that is 0
 //   sync()                   a barrier, which also orders the team's memory accesses
 //   any(bool), max(u64)      a barrier that returns a vote to every thread
+//   merge(u32)               the same for the union of sets of bits
+//   sync_without_couriers()  a barrier among the other squads, which the couriers walk past
 //   now_ns()                 a monotonic clock; threads may read different values
 //   pause(waited_ns)         what to do between two polls
 //   rest(quiet_ns)           the same for a worker that has nothing to run
@@ -83,6 +85,22 @@ UNJAM_PORTABLE constexpr Set without_first(Set set) {
 template <class Team>
 UNJAM_PORTABLE constexpr u32 next_of_few(u32 index) {
   return Team::kSize >= 2 * kMaxRanks ? ~0U : index + Team::kSize;
+}
+
+// On a block, different warps do different chores side by side. This is where each squad starts.
+enum class Squad : u32 {
+  kLink = 0,  // These three have a thread for each peer.
+  kCouriers = kMaxRanks,
+  kHeaders = 2 * kMaxRanks,
+  kClerk = 3 * kMaxRanks,  // One thread.
+  kMoves = 4 * kMaxRanks,
+  kStrands = 6 * kMaxRanks,
+};
+
+// Too large to be a peer, a move or a strand if the thread is in another squad.
+template <class Team>
+UNJAM_PORTABLE u32 rank_in(Team& team, Squad squad) {
+  return (team.rank() - static_cast<u32>(squad)) % Team::kSize;
 }
 
 // Copies a record with a thread for each word, from the team's warp `first_warp` on.

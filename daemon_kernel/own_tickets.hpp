@@ -12,7 +12,6 @@ class OwnTickets {
   UNJAM_PORTABLE OwnTickets(Team& team, DirectTicket& space, const Instance& instance, u32 block)
       : team_(team), space_(space), instance_(instance), number_(block) {}
 
-  UNJAM_PORTABLE bool is_over() const { return number_ >= instance_.ticket_count(); }
   UNJAM_PORTABLE bool is_last() const {
     return number_ + instance_.blocks >= instance_.ticket_count();
   }

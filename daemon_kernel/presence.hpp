@@ -80,12 +80,22 @@ class Presence {
   }
 
   // The block's last access to memory: the host may free everything once all blocks are past it.
-  UNJAM_PORTABLE void end(u64 now_ns, u32 block) {
+  UNJAM_PORTABLE void end(u64 now_ns) {
     if (own_.enlisted) resign();
     if (instance_.role == Role::kBackground) return end_background(now_ns);
-    // Blocks that have kept to their own tickets have nobody in charge.
-    if (own_.in_charge || (block == 0 && own_.own_tickets != 0)) trace_exit(now_ns, false);
-    jobs_.add(instance_.job, kTallyBlock + own_.own_tickets, own_.own_failed);
+    if (own_.in_charge) trace_exit(now_ns, false);
+    jobs_.add(instance_.job, kTallyBlock, false);
+  }
+
+  // The same for a block that has kept to its own tickets; see Jobs::end_block.
+  template <class Release>
+  UNJAM_PORTABLE void end_own_share(u64 now_ns, u32 block, Release release) {
+    if (own_.enlisted) resign();
+    if (block == 0) trace_exit(now_ns, false);
+    if (!own_.own_failed) return jobs_.end_block(instance_.job, own_.own_tickets, release);
+    device_fence();
+    release();
+    jobs_.add(instance_.job, tally_of(own_.own_tickets, 1), true);
   }
 
  private:

@@ -81,8 +81,8 @@ class Worker {
       bool claimed = false;
       if (direct_ && !runner_.holds()) {
         if (!is_first) {
+          if (own_.is_last()) return end_own_share();
           own_.advance();
-          if (own_.is_over()) break;
           own_.load();
         }
         claimed = claim_direct();
@@ -93,11 +93,10 @@ class Worker {
         claimed = look_around();
       }
       if (claimed) take_up();
-      team_.await_stream();
       if (!runner_.holds() || !run_ticket()) rest();
     }
     if (runner_.holds()) set_aside(StintEnd::kMoving);
-    if (team_.leads()) presence_.end(team_.now_ns(), block_);
+    if (team_.leads()) presence_.end(team_.now_ns());
   }
 
  private:
@@ -115,6 +114,14 @@ class Worker {
                      presence_.should_leave(team_.now_ns(), direct_, runner_.holds()));
   }
 
+  // Its last strand is still to be released.
+  UNJAM_PORTABLE void end_own_share() {
+    team_.await_stream();  // A ticket that failed may not have.
+    if (!team_.leads()) return;
+    presence_.end_own_share(team_.now_ns(), block_,
+                            [&] { runner_.release(StintEnd::kDone, kFencedRelease); });
+  }
+
   UNJAM_PORTABLE void join_in() {
     direct_ = false;
     team_.await_stream();
@@ -125,7 +132,10 @@ class Worker {
   UNJAM_PORTABLE bool claim_direct() {
     const CallSpec& call = space_.own.call;
     const u64 ticket = call.place.ticket + space_.own.index;
-    if (team_.leads()) space_.queue.claim = {call.lane, nullptr, ticket, Traits::of(call, 0), true};
+    if (rank_in(team_, Squad::kClerk) == 0) {
+      space_.queue.claim = {call.lane, nullptr, ticket, Traits::of(call, 0), true};
+      runner_.describe(call, instance_.job, ticket, true);
+    }
     const auto claim = [&] { return poll_claim(*call.lane, call.shape.strands, ticket); };
     return team_.any(team_.leads() && passes_by_stream_order(team_, rank_.timing.slice_ns,
                                                              own_.is_in_batch(), claim));
@@ -193,12 +203,12 @@ class Worker {
 
   UNJAM_PORTABLE void take_up() {
     const Claim& claim = space_.queue.claim;
-    if (team_.leads()) {
-      if (claim.task == nullptr) {
-        runner_.describe(space_.own.call, instance_.job, claim.ticket, claim.at_front);
-      } else {
+    if (claim.task != nullptr) {
+      if (team_.leads())
         runner_.describe(claim.task->call, claim.task->job, claim.ticket, claim.at_front);
-      }
+      team_.sync();
+    }
+    if (team_.rank() == Team::kSize - 1) {
       const bool another = claim.lane != notes_.last.lane || claim.ticket != notes_.last.ticket;
       notes_.preempted = notes_.last_unfinished && another;
       if (notes_.preempted) rank_.count(Counter::kPreemptions);
@@ -206,7 +216,6 @@ class Worker {
       notes_.last_unfinished = false;
       notes_.taken_up_ns = team_.now_ns();
     }
-    team_.sync();
     runner_.take_up();
   }
 
@@ -247,7 +256,8 @@ class Worker {
                     operation.type,
                     {}});
     }
-    runner_.let_go(end);
+    const bool ends_block = direct_ && is_final(end) && own_.is_last();
+    ends_block ? runner_.put_down(end) : runner_.let_go(end);
   }
 
   UNJAM_PORTABLE void set_aside(StintEnd end) {

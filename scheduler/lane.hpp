@@ -96,12 +96,11 @@ UNJAM_PORTABLE u64 turns_before(u64 end, u32 strand, u32 strands) {
   return (end + (strands - 1 - strand)) >> first_of(strands);
 }
 
-// Whether a call that may use the same buffers is unfinished; see CallSpec::lead. The team's last
-// threads do the looking.
+// Whether a call that may use the same buffers is unfinished; see CallSpec::lead.
 template <class Team>
 UNJAM_PORTABLE Watch poll_earlier_calls(Team& team, Lane& lane, u32 strands, u64 ticket, u32 lead) {
   if (lead == kNoLimit || lead >= ticket) return {};
-  for (u32 s = Team::kSize - 1 - team.rank(); s < strands; s = next_of_few<Team>(s)) {
+  for (u32 s = rank_in(team, Squad::kStrands); s < strands; s = next_of_few<Team>(s)) {
     u64& word = lane.strands[s].claim;
     const u64 claim = device_atomic(word).load(kAcquire);  // Pairs with release_strand.
     if (turn_of_claim(claim) < turns_before(ticket - lead, s, strands)) return {&word, claim};

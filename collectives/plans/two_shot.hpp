@@ -2,20 +2,22 @@
 
 // Each rank owns one piece of the buffer. Phase 0 sends every piece to its owner, phase 1 reduces
 // it there, in rank order, and sends it on, and phase 2 collects the pieces. Serves all-reduce,
-// reduce and broadcast. A root owns no piece, so its link carries the buffer only once.
+// reduce and broadcast. The root of a large call owns no piece, so that its link carries the buffer
+// only once. A small call is better off with shorter pieces, which fit narrow slots.
 
 #include "collectives/move.hpp"
 
 namespace unjam::core {
 
 struct TwoShot {
-  // Without a root, an edge carries a piece on its way in, and in the next step one on its way out.
-  UNJAM_PORTABLE static u32 stride(const Plan& plan) { return has_root(plan) ? 1 : 2; }
+  // With all members as owners, an edge carries a piece on its way in, and in the next step one on
+  // its way out.
+  UNJAM_PORTABLE static u32 stride(const Plan& plan) { return spares_root(plan) ? 1 : 2; }
   UNJAM_PORTABLE static u32 move_count(const Plan& plan) { return 2 * plan.members; }
 
   UNJAM_PORTABLE static Move move(const Plan& plan, u32 index) {
     const u32 owner = plan.around(index / 2);
-    if (has_root(plan) && owner == plan.root) return no_move();
+    if (spares_root(plan) && owner == plan.root) return no_move();
     const Region piece = piece_of(plan, owner);
     if (index == 0) return own_piece(plan, piece);
     if (owner == plan.self) return no_move();
@@ -25,10 +27,12 @@ struct TwoShot {
   }
 
  private:
-  UNJAM_PORTABLE static bool has_root(const Plan& plan) { return !plan.is(Collective::kAllReduce); }
+  UNJAM_PORTABLE static bool spares_root(const Plan& plan) {
+    return !plan.is(Collective::kAllReduce) && plan.bytes > kLargeCallBytes;
+  }
 
   UNJAM_PORTABLE static Region piece_of(const Plan& plan, u32 owner) {
-    const u32 skipped = has_root(plan) ? 1 : 0;
+    const u32 skipped = spares_root(plan) ? 1 : 0;
     return part_of(plan.bytes, plan.members - skipped, owner - (owner > plan.root ? skipped : 0));
   }
 
@@ -45,9 +49,11 @@ struct TwoShot {
 
   UNJAM_PORTABLE static Move own_piece(const Plan& plan, Region piece) {
     Move move = in_phase(1, piece.bytes).send(recipients(plan) & plan.others());
-    if (!plan.is(Collective::kReduce)) move.write(piece.at);
-    if (plan.is(Collective::kBroadcast)) return move.receive(only(plan.root));
-    return move.read(piece.at).receive(plan.others()).reduce(true);
+    if (!plan.is(Collective::kReduce) || plan.at_root()) move.write(piece.at);
+    if (!plan.is(Collective::kBroadcast)) {
+      return move.read(piece.at).receive(plan.others()).reduce(true);
+    }
+    return plan.at_root() ? move.read(piece.at) : move.receive(only(plan.root));
   }
 };
 

@@ -21,6 +21,8 @@ struct ThreadTeam {
   static bool leads() { return true; }
   static void sync() {}
   static bool any(bool vote) { return vote; }
+  static void sync_without_couriers() {}
+  static u32 merge(u32 bits) { return bits; }
   static u64 max(u64 value) { return value; }
   static u64 now_ns() { return Nanoseconds(Clock::now().time_since_epoch()).count(); }
   static void move(const Step& step) { run_step_on_cpu(step); }

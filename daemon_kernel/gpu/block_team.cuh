@@ -20,6 +20,7 @@ class BlockTeam {
   struct Space {
     Reduce::TempStorage reduce;
     u64 result;
+    u32 ballots[2][kWarps];  // In turns, so that a merge needs just one barrier.
   };
 
   // With `overlaps`, the stream's next kernel may be set up while this one finishes.
@@ -35,6 +36,19 @@ class BlockTeam {
   __device__ bool leads() const { return threadIdx.x == 0; }
   __device__ void sync() const { __syncthreads(); }
   __device__ bool any(bool vote) const { return __syncthreads_or(vote) != 0; }
+
+  __device__ void sync_without_couriers() const {
+    if (rank_in(*this, Squad::kCouriers) < kMaxRanks) return;
+    asm volatile("barrier.sync 1, %0;" : : "n"(kSize - kMaxRanks) : "memory");
+  }
+
+  __device__ u32 merge(u32 bits) {
+    u32* const ballots = space_.ballots[turn_ ^= 1];
+    bits = __reduce_or_sync(~0U, bits);
+    if (warp_lane() == 0) ballots[rank() / kWarpSize] = bits;
+    sync();
+    return __reduce_or_sync(~0U, ballots[rank() % kWarps]);
+  }
 
   __device__ u64 max(u64 value) {
     const u64 result = Reduce(space_.reduce).Reduce(value, cuda::maximum<>{});
@@ -92,6 +106,7 @@ class BlockTeam {
  private:
   Space& space_;
   bool overlaps_;
+  u8 turn_ = 0;
 };
 
 }  // namespace unjam::core

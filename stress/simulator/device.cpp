@@ -24,6 +24,8 @@ class FiberTeam : public core::ThreadTeam {
       world_.spend(random.up_to(random.percent(2) ? 30'000ns : 400ns));
   }
   bool any(bool vote) { return sync(), vote; }
+  void sync_without_couriers() { sync(); }
+  u32 merge(u32 bits) { return sync(), bits; }
   void pause(u64 waited_ns) {
     world_.sleep(nullptr, world_.now() + Nanoseconds(core::least<u64>(waited_ns / 2, 200'000)));
   }
