@@ -13,7 +13,7 @@
 //   now_ns()                 a monotonic clock; threads may read different values
 //   pause(waited_ns)         what to do between two polls
 //   rest(quiet_ns)           the same for a worker that has nothing to run
-//   move(Step)               the copy-and-reduce loops
+//   move(Step)               the copy-and-reduce loops, and a barrier; another must precede them
 //   prefetch(input, bytes)   a hint, from one thread, that the next move reads this
 //   kStartsEarly             the team may start while its stream's previous kernel still runs
 //   await_stream()           waits for that kernel; only the daemon's own memory is safe before

@@ -57,12 +57,13 @@ struct InterpreterSpace {
   ListedTicket listed;  // This and the next are for Algorithm::kListed.
   Move* listed_moves;
   Bearing bearing;
-  Step step;
+  std::array<Step, 2> steps;  // By the link's side, like the transfers.
+  u32 move_count;
   u32 stride;
   u32 wide_chunk_bytes;
   u32 own_offer;
   std::array<Move, kMaxMoves> moves;
-  std::array<Transfer, kMaxMoves> transfers;
+  std::array<std::array<Transfer, kMaxMoves>, 2> transfers;
   std::array<PeerSplit, kMaxRanks> splits;
   std::array<u64, kMaxRanks> scale;
   std::array<u32, kMaxRanks> offer;
@@ -74,13 +75,11 @@ class Interpreter {
   UNJAM_PORTABLE Interpreter(Team& team, InterpreterSpace& space)
       : team_(team), space_(space), link_(team, space.link, space.work.end) {}
 
-  // Takes up space.work, which the team has synced on, from where `saved` left it. The caller syncs
-  // the team before the first step.
-  UNJAM_PORTABLE void open(const Cursor& saved) {
+  // Lays out space.work, which the team has synced on. That needs no claim on its strand.
+  UNJAM_PORTABLE void plan() {
     const Assignment& work = space_.work;
-    cursor_.step = saved.step, cursor_.wide = saved.wide;
-    met_ = selected_ = has_greeted_ = false;
-    link_.open();
+    selected_ = false;
+    link_.clear();
     if (work.operation.splits != nullptr) {
       UNJAM_NO_UNROLL
       for (u32 p = 0; p < members(); ++p) {
@@ -93,13 +92,35 @@ class Interpreter {
     const u32 moves = is_listed() ? listed.move_count : move_count(plan);
     if (rank_in(team_, Squad::kClerk) == 0) {
       space_.stride = is_listed() ? listed.stride : stride_of(plan);
-      space_.step = step_of(moves);
+      space_.move_count = moves;
+      for (u32 side = 0; side < 2; ++side) space_.steps[side] = step_of(moves, side);
       space_.wide_chunk_bytes = shape().wide_bytes;
     }
     for (u32 i = rank_in(team_, Squad::kMoves); i < moves; i = next_of_few<Team>(i)) {
       space_.moves[i] = is_listed() ? cut_to_size(fetch_alone(space_.listed_moves[i]), listed,
                                                   plan.bytes, plan.tickets, plan.ticket)
                                     : move_of(plan, i);
+    }
+  }
+
+  // For a team with time to spare after plan(): sets up the step that most likely comes first.
+  UNJAM_PORTABLE void guess_first_step() {
+    if (space_.work.loans) return;  // Those depend on the link and on the peers.
+    cursor_.wide = true;
+    team_.sync();
+    select(1, link_.side());
+    selected_ = true;
+  }
+
+  // Takes up the planned ticket from where `saved` left it. The caller syncs the team before the
+  // first step.
+  UNJAM_PORTABLE void open(const Cursor& saved) {
+    cursor_.step = saved.step, cursor_.wide = saved.wide;
+    met_ = has_greeted_ = false;
+    link_.open();
+    if (selected_ && (cursor_.step != 0 || uses_wide() != space_.work.operation.large)) {
+      selected_ = false;
+      link_.clear();
     }
   }
 
@@ -122,7 +143,7 @@ class Interpreter {
   // After kBlocked, at least one thread's watch is set. If any thread `interrupts`, no data moves.
   //
   // Between two wide steps the squads work side by side, and meet in a single vote: the couriers
-  // publish the last step while others choose the next chunks, compare headers and poll the link.
+  // publish the last step while others compare headers and poll the link.
   UNJAM_PORTABLE Progress advance(Watch& watch, bool interrupts = false) {
     watch = {};
     if (!has_started()) return greet(watch);
@@ -133,7 +154,7 @@ class Interpreter {
       if (const Progress progress = negotiate(watch); progress != Progress::kMoved) return progress;
     }
     const bool wide = uses_wide();
-    if (!selected_) outlook_ = static_cast<u8>(select());
+    if (!selected_) select(cursor_.step, link_.side());
     Watch header;
     u32 news = outlook_ | (interrupts ? kInterrupts : 0) | (met_ ? 0 : read_headers(header, false));
     if (!selected_ || !met_) wide ? team_.sync_without_couriers() : team_.sync();
@@ -153,7 +174,7 @@ class Interpreter {
     if ((news & kInterrupts) != 0) return Progress::kInterrupted;
     if ((news & kLacksLink) != 0) return Progress::kBlocked;
     if ((news & kUnfinished) != 0) {
-      if (!run_step(watch)) return Progress::kBlocked;
+      if (!run_step(watch, (news & kGoesOn) != 0)) return Progress::kBlocked;
       if ((news & kGoesOn) != 0 || lends()) return Progress::kMoved;
     } else if (lends()) {
       watch = link_.poll_borrowers();
@@ -219,11 +240,11 @@ class Interpreter {
             space_.splits.data()};
   }
 
-  UNJAM_PORTABLE Step step_of(u32 moves) const {
+  UNJAM_PORTABLE Step step_of(u32 moves, u32 side) const {
     const Operation& operation = space_.work.operation;
     const u16 group_size = is_listed() ? space_.listed.members : shape().members;
     const bool relayed = is_listed() ? space_.listed.relayed : relays(operation.algorithm);
-    return {space_.transfers.data(),
+    return {space_.transfers[side].data(),
             space_.link.source.data(),
             space_.link.target.data(),
             moves,
@@ -320,7 +341,7 @@ class Interpreter {
   UNJAM_PORTABLE bool needs_header_of(u32 peer) const {
     u64 sources = shape().tagged ? only(peer) : only(shape().self);
     UNJAM_NO_UNROLL
-    for (u32 i = 0; i < space_.step.count; ++i) sources |= space_.moves[i].from;
+    for (u32 i = 0; i < space_.move_count; ++i) sources |= space_.moves[i].from;
     return contains(sources, peer);
   }
 
@@ -376,23 +397,24 @@ class Interpreter {
     if ((news & kIsAbsent) == 0 && !is_listed()) team_.all_peers_arrived();
     if ((news & kLends) == 0 || !uses_wide()) return;
     acquire_peer_memory();
-    if (team_.leads()) space_.step.borrows = true;
+    if (team_.leads()) space_.steps[0].borrows = space_.steps[1].borrows = true;
     team_.sync();
   }
 
-  // Returns whether the step counts.
-  UNJAM_PORTABLE bool run_step(Watch& watch) {
+  // Returns whether the step counts. The squad that sets up the next one joins in late.
+  UNJAM_PORTABLE bool run_step(Watch& watch, bool goes_on) {
     team_.await_stream();
-    team_.move(space_.step);
+    if (goes_on) select(cursor_.step + 1, link_.side() ^ 1);
+    team_.move(space_.steps[link_.side()]);
     watch = {};  // It is empty already; saying so frees its registers for the move.
-    team_.sync();
-    if (space_.step.borrows) {
+    selected_ = false;
+    if (space_.steps[0].borrows) {
       watch = link_.poll_recalls();
       if (team_.any(static_cast<bool>(watch))) return false;
     }
     uses_wide() ? link_.commit_wide(writes_notes()) : link_.commit_narrow(turn());
     ++cursor_.step;
-    selected_ = false;
+    selected_ = goes_on;
     return true;
   }
 
@@ -402,15 +424,15 @@ class Interpreter {
     return cuda::std::bit_cast<std::byte*>(far + shape().staging_bytes());
   }
 
-  // Works out the chunks of the cursor's step, and returns this thread's news.
-  UNJAM_PORTABLE u32 select() {
+  // Works out the chunks of a cursor's `step`, and this thread's outlook.
+  UNJAM_PORTABLE void select(u64 step, u32 side) {
     const Operation& operation = space_.work.operation;
     const u32 chunk_bytes = uses_wide() ? space_.wide_chunk_bytes : shape().narrow_bytes;
     u32 news = 0;
-    for (u32 i = rank_in(team_, Squad::kMoves); i < space_.step.count; i = next_of_few<Team>(i)) {
+    for (u32 i = rank_in(team_, Squad::kMoves); i < space_.move_count; i = next_of_few<Team>(i)) {
       const Move& move = space_.moves[i];
-      const Chunk chunk = chunk_in_step(move, cursor_.step - 1, space_.stride, chunk_bytes);
-      Transfer& transfer = space_.transfers[i];
+      const Chunk chunk = chunk_in_step(move, step - 1, space_.stride, chunk_bytes);
+      Transfer& transfer = space_.transfers[side][i];
       transfer.bytes = chunk.bytes;
       if (chunk.done) continue;
       news |= kUnfinished | (chunk.offset + chunk.bytes != move.bytes ? kGoesOn : 0);
@@ -426,34 +448,35 @@ class Interpreter {
         transfer.output = nullptr;  // In place, and already there.
       }
       for (u64 rest = move.from; rest != 0; rest = without_first(rest)) {
-        link_.traffic_with(first_of(rest)).take_bytes = chunk.bytes;
+        link_.traffic_with(first_of(rest), side).take_bytes = chunk.bytes;
       }
       for (u64 rest = move.to; rest != 0; rest = without_first(rest)) {
-        link_.traffic_with(first_of(rest)).send_bytes = chunk.bytes;
+        link_.traffic_with(first_of(rest), side).send_bytes = chunk.bytes;
       }
-      if (writes_notes()) write_notes(move, chunk, transfer);
+      if (writes_notes()) write_notes(move, chunk, transfer, side);
       // Only the first moves: warps start on them while the rest could still be fetched.
       if (i <= 2 && transfer.input != nullptr && (transfer.to != 0 || transfer.output != nullptr)) {
         team_.prefetch(transfer.input, chunk.bytes);
       }
     }
-    return news;
+    outlook_ = static_cast<u8>(news);
   }
 
-  UNJAM_PORTABLE void write_notes(const Move& move, const Chunk& chunk, Transfer& transfer) {
+  UNJAM_PORTABLE void write_notes(const Move& move, const Chunk& chunk, Transfer& transfer,
+                                  u32 side) {
     const u64 loan = loan_of(move, space_.work.loans);
     for (u64 rest = move.to; rest != 0; rest = without_first(rest)) {
       const u32 peer = first_of(rest);
-      link_.traffic_with(peer).note = loan != 0 ? loan + chunk.offset : 0;
+      link_.traffic_with(peer, side).note = loan != 0 ? loan + chunk.offset : 0;
       if (loan != 0 && link_.is_near(peer)) transfer.to &= ~only(peer);
     }
     const bool has_two_more = chunk.offset + u64{3} * chunk.bytes <= move.bytes;
     if (loan == 0 && space_.work.operation.shares && without_first(move.to) != 0 && has_two_more) {
-      transfer.to = only(link_.share(move.to));
+      transfer.to = only(link_.share(move.to, side));
     }
     // As a target it stays in the cache. No step of a plan that lends has two such moves.
     if (loan != 0 && transfer.to != move.to && move.action == Action::kFinish) {
-      space_.link.target[shape().self] = transfer.output;
+      link_.traffic_with(shape().self, side).note = cuda::std::bit_cast<u64>(transfer.output);
       transfer.output = nullptr;
       transfer.to |= only(shape().self);
     }
@@ -467,7 +490,7 @@ class Interpreter {
   bool has_greeted_ = false;  // Since it was opened.
   bool met_ = false;
   bool selected_ = false;
-  u8 outlook_ = 0;  // What select() returned.
+  u8 outlook_ = 0;  // This thread's news of the selected step.
 };
 
 }  // namespace unjam::core

@@ -19,6 +19,7 @@ struct PresenceSpace {
   bool in_charge;  // This block stays until the instance's job is done.
   bool enlisted;
   bool moved;
+  bool sees_stalled;  // Tickets, in its last scan.
   bool stalled;
   bool was_last;
 };
@@ -40,6 +41,8 @@ class Presence {
     own_.progress_ns = now_ns;
     own_.steps_since_help += steps;
     own_.moved = true;
+    // A hint for is_spare.
+    if (steps != 0) device_atomic(rank_.state->progress_ns).store(now_ns, kRelaxed);
   }
 
   // Tallied together with the block's end, which spares the direct path an atomic.
@@ -68,11 +71,13 @@ class Presence {
     return wait_is_over(now_ns, holds_ticket);
   }
 
-  // Only once peers have been answering for a while: more blocks do nothing for a stall.
-  UNJAM_PORTABLE void ask_for_help(u64 now_ns) {
+  // Asks for help once peers are answering: more blocks do nothing for a stall.
+  UNJAM_PORTABLE void note_scan(const ScanResult& found, u64 now_ns) {
     constexpr u32 kEnoughSteps = 16;
-    if (own_.steps_since_help < kEnoughSteps || now_ns - own_.help_ns < rank_.timing.idle_ns)
-      return;
+    own_.sees_stalled = found.stalled;
+    const bool could_use_help =
+        found.more && (found.woken || own_.steps_since_help >= kEnoughSteps);
+    if (!could_use_help || now_ns - own_.help_ns < rank_.timing.idle_ns) return;
     // A hint; each helper checks it again as it enlists.
     if (device_atomic(rank_.state->workers).load(kRelaxed) >= rank_.max_blocks) return;
     own_.help_ns = now_ns, own_.steps_since_help = 0;
@@ -99,13 +104,23 @@ class Presence {
   }
 
  private:
+  // Where one ticket moves and others wait, a peer is short of workers and has asked for help. If
+  // ours left before those came, the ranks would take turns at being narrow for a whole call.
+  UNJAM_PORTABLE bool is_spare(u64 now_ns) const {
+    const Timing& timing = rank_.timing;
+    if (quiet_ns(now_ns) < timing.idle_ns) return false;
+    if (!own_.sees_stalled || quiet_ns(now_ns) >= timing.stall_ns) return true;
+    // Written by note_progress.
+    return now_ns >= device_atomic(rank_.state->progress_ns).load(kRelaxed) + timing.idle_ns;
+  }
+
   UNJAM_PORTABLE bool wait_is_over(u64 now_ns, bool holds_ticket) {
     const JobRef& goal = instance_.goal();
     if (instance_.role == Role::kRun ? jobs_.has_run(goal) : jobs_.has_finished(goal)) return true;
     if (own_.in_charge) tell_of_stall(now_ns);
     if (instance_.role == Role::kHold && !holds_ticket && is_rescued(now_ns)) return true;
     // The others give up their SMs, which a call that has not started yet may need.
-    if (!own_.in_charge) return !holds_ticket && quiet_ns(now_ns) >= rank_.timing.idle_ns;
+    if (!own_.in_charge) return !holds_ticket && is_spare(now_ns);
     if (instance_.timeout_ns != 0 && now_ns - own_.started_ns >= instance_.timeout_ns) {
       // Pairs with the load in JobTable::check_graphs.
       system_atomic(rank_.board->overdue).store(goal.id, kRelaxed);
@@ -132,7 +147,7 @@ class Presence {
 
   UNJAM_PORTABLE bool background_is_over(u64 now_ns, bool holds_ticket) {
     if (now_ns - own_.started_ns >= rank_.timing.lifetime_ns) return true;
-    if (holds_ticket || quiet_ns(now_ns) < rank_.timing.idle_ns) return false;
+    if (holds_ticket || !is_spare(now_ns)) return false;
     if (resign() != 0) return true;
     // The rank's last worker sits out a short stall, since a relaunch takes time. When idle, it
     // visits the desk once more: only a lone worker can report dropped groups' memory free.

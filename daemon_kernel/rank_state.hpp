@@ -22,10 +22,6 @@ struct SlotQueue {
   UNJAM_PORTABLE void write(u32 position, u32 value, cuda::memory_order order = kRelease) const {
     system_atomic(entries[position & mask]).store(flagged(position, value), order);
   }
-  // A hint of what try_read would return, which does not hold up the loads after it.
-  UNJAM_PORTABLE u64 peek(u32 position) const {
-    return system_atomic(entries[position & mask]).load(kRelaxed);
-  }
   UNJAM_PORTABLE bool try_read(u32 position, u32& value) const {
     const u64 entry = system_atomic(entries[position & mask]).load(kAcquire);
     value = low_half(entry);
@@ -110,7 +106,8 @@ struct DeskState {
 struct RankState {
   alignas(128) DeskState desk;
   alignas(128) u64 desk_visited_ns;
-  u32 workers;  // Blocks that may be scanning the task queue.
+  u64 progress_ns;  // When any worker last moved a ticket.
+  u32 workers;      // Blocks that may be scanning the task queue.
   u32 arrivals_written;
   u32 completions_written;
   u32 events_written;

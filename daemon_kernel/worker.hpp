@@ -41,14 +41,14 @@ struct WorkerSpace {
 // Runs the express job that the desk has handed out.
 template <class Team>
 UNJAM_PORTABLE void run_from_desk(Team& team, WorkerSpace& space, const RankView& rank) {
-  const Submission& submission = space.desk.submission;
+  const Submission& submission = space.desk.intake.submissions[0];
   const Jobs jobs(rank);
   const auto finish = [&](Strand& strand, u64 turn) {
     release_strand(strand, turn);
     jobs.add(submission.job, 1, false);
   };
   const bool done = run_express(team, space.runner.interpreter, space.express, submission.single,
-                                space.desk.express, 0, Start::kAlone,
+                                space.desk.intake.express, 0, Start::kAlone,
                                 patience_ns(rank.policy, rank.timing, 0, true), finish);
   if (!done && team.leads()) jobs.announce(submission.job, kArrivalTried);
 }
@@ -136,6 +136,8 @@ class Worker {
       space_.queue.claim = {call.lane, nullptr, ticket, Traits::of(call, 0), true};
       runner_.describe(call, instance_.job, ticket, true);
     }
+    team_.sync();
+    runner_.prepare();  // The stream's previous call may still have the strand.
     const auto claim = [&] { return poll_claim(*call.lane, call.shape.strands, ticket); };
     return team_.any(team_.leads() && passes_by_stream_order(team_, rank_.timing.slice_ns,
                                                              own_.is_in_batch(), claim));
@@ -154,7 +156,7 @@ class Worker {
     if (team_.leads()) {
       notes_.found_nothing = !found.claimed && !runner_.holds();
       if (found.claimed) notes_.relieved = space_.queue.search.relief;
-      if (found.more) presence_.ask_for_help(team_.now_ns());
+      presence_.note_scan(found, team_.now_ns());
     }
     if (found.claimed && runner_.holds()) set_aside(StintEnd::kMoving);
     return found.claimed;
@@ -216,7 +218,7 @@ class Worker {
       notes_.last_unfinished = false;
       notes_.taken_up_ns = team_.now_ns();
     }
-    runner_.take_up();
+    runner_.take_up(direct_);
   }
 
   // Returns whether it got anywhere.

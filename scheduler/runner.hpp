@@ -70,15 +70,22 @@ class Runner {
     space_.at_front = at_front;
   }
 
+  // Does what it can of take_up() before the claim. The team has synced since describe().
+  UNJAM_PORTABLE void prepare() {
+    if (is_listed()) return;
+    interpreter_.plan();
+    interpreter_.guess_first_step();
+  }
+
   // The team has claimed the strand, and has synced since describe().
-  UNJAM_PORTABLE void take_up() {
+  UNJAM_PORTABLE void take_up(bool is_prepared) {
     holds_ = true;
     moved_ = false;
-    watch_ = {};
-    if (space_.interpreter.work.operation.algorithm == Algorithm::kListed) {
+    if (is_listed()) {
       if (team_.leads()) follow_listing(space_.interpreter.work);
       team_.sync();
     }
+    if (!is_prepared || is_listed()) interpreter_.plan();
     if (rank_in(team_, Squad::kHeaders) == 0) space_.trust = space_.strand->trust;
     interpreter_.open(*space_.cursor);
     look_at_earlier_calls();
@@ -155,6 +162,10 @@ class Runner {
   }
 
  private:
+  UNJAM_PORTABLE bool is_listed() const {
+    return space_.interpreter.work.operation.algorithm == Algorithm::kListed;
+  }
+
   // The link numbers only the turns that it sees. The claim on the strand covers its side lanes.
   UNJAM_PORTABLE void follow_listing(Assignment& work) {
     const bool is_first = work.index == 0;

@@ -52,7 +52,8 @@ struct Endpoint {
 struct Traffic {
   u32 send_bytes;
   u32 take_bytes;
-  u64 note;      // On the message, if this member writes notes.
+  // On the message, if this member writes notes. To itself: an output to treat as a target.
+  u64 note;
   u64 progress;  // Once a wide step is done; see EdgeControl::wide_progress.
 };
 
@@ -64,7 +65,7 @@ struct LinkSpace {
   std::array<u8, kMaxRanks> sender;  // See Peer::from.
   std::array<EdgeCounts, kMaxRanks> counts;
   std::array<u64, kMaxRanks> narrow_progress;  // As last read; a stale value only hides room.
-  // Wide steps take turns, since the couriers publish one while the next is being set up.
+  // Steps take these two sides in turn, since one is set up while the other is still under way.
   std::array<std::array<Traffic, kMaxRanks>, 2> traffic;
   std::array<const std::byte*, kMaxRanks> source;  // Valid once poll() has passed.
   std::array<std::byte*, kMaxRanks> target;
@@ -101,7 +102,6 @@ class Link {
 
   // Loads the strand's saved counts. The caller syncs the team before the first step.
   UNJAM_PORTABLE void open() {
-    side_ = 0;
     for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
       // Pairs with the store in publish_narrow_progress.
       const u64 progress = system_atomic(control_from(p).narrow_progress).load(kRelaxed);
@@ -111,11 +111,18 @@ class Link {
       space_.sender[p] = static_cast<u8>(from);
       space_.counts[p] = end_.saved[p];
       space_.narrow_progress[p] = progress;
-      for (auto& traffic : space_.traffic) traffic[p] = {};
       space_.has_notes[p] = false;
       if (p == shape_.self) continue;
       space_.slots_in[p] = shape_.narrow_slots(end_.inbox, end_.strand, p, shape_.self);
       space_.slots_out[p] = shape_.narrow_slots(inbox, end_.strand, from, other_end(p, from));
+    }
+  }
+
+  // Forgets the steps that have been set up. The caller syncs the team before it sets up another.
+  UNJAM_PORTABLE void clear() {
+    side_ = 0;
+    for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
+      for (auto& traffic : space_.traffic) traffic[p] = {};
     }
   }
 
@@ -124,8 +131,11 @@ class Link {
       end_.saved[p] = space_.counts[p];
   }
 
-  // For the step that is being set up.
-  UNJAM_PORTABLE Traffic& traffic_with(u32 peer) const { return space_.traffic[side_][peer]; }
+  // That of the step which is polled for and committed next.
+  UNJAM_PORTABLE u32 side() const { return side_; }
+  UNJAM_PORTABLE Traffic& traffic_with(u32 peer, u32 side) const {
+    return space_.traffic[side][peer];
+  }
 
   UNJAM_PORTABLE bool is_near(u32 peer) const { return space_.sender[peer] == shape_.self; }
 
@@ -172,6 +182,7 @@ class Link {
       count_narrow(p, done.send_bytes != 0 ? 1 : 0, done.take_bytes != 0 ? 1 : 0);
       if (done.take_bytes != 0) publish_narrow_progress(p, turn);
     }
+    side_ ^= 1;
     team_.sync();
   }
 
@@ -187,15 +198,16 @@ class Link {
     side_ ^= 1;
   }
 
-  // Notes that this step's message to `peers`, which are near, lies in the slot of one of them, and
+  // Notes that a step's message to `peers`, which are near, lies in the slot of one of them, and
   // returns that one. Over real links it is the same traffic, and the sender writes less. The slot
   // must not be written again before all have read it, so their next two messages must go to all of
   // them.
-  UNJAM_PORTABLE u32 share(u64 peers) const {
+  UNJAM_PORTABLE u32 share(u64 peers, u32 side) const {
     const u64 later = peers & ~all_of(shape_.self);
     const u32 holder = first_of(later != 0 ? later : peers);
     for (u64 rest = peers & ~only(holder); rest != 0; rest = without_first(rest)) {
-      traffic_with(first_of(rest)).note = note_of_sharing(holder, 0);  // poll_wide sets the slot.
+      // A courier puts in the slot.
+      traffic_with(first_of(rest), side).note = note_of_sharing(holder, 0);
     }
     return holder;
   }
@@ -264,6 +276,7 @@ class Link {
   // A block's way round to its next poll takes several times as long as the poll.
   static constexpr u32 kQuickPolls = Team::kSize == 1 ? 1 : 4;
 
+  UNJAM_PORTABLE Traffic& traffic_with(u32 peer) const { return traffic_with(peer, side_); }
   UNJAM_PORTABLE EdgeControl& control_to(u32 peer) const { return *space_.control_out[peer]; }
   UNJAM_PORTABLE u64& next_note_from(u32 peer) const {
     return control_from(peer).wide_notes[space_.counts[peer].wide_taken % kSlots];
@@ -290,9 +303,14 @@ class Link {
       return;
     }
     if (writes_notes || !is_near(peer)) {
+      u64 note = done.note;
+      if (note % 16 != 0) {
+        const u32 holder = high_half(note);
+        note = note_of_sharing(holder, high_half(traffic_with(holder).progress) - 1);
+      }
       // Published by the release below. Read by poll_wide or LaneMirror::collect_wide.
       system_atomic(control.wide_notes[(high_half(done.progress) - 1) % kSlots])
-          .store(is_near(peer) ? done.note : send_bytes, kRelaxed);
+          .store(is_near(peer) ? note : send_bytes, kRelaxed);
     }
     progress.store(done.progress, kRelease);
   }
@@ -318,11 +336,8 @@ class Link {
     const bool takes = next.take_bytes != 0;
     const EdgeCounts counts = space_.counts[peer];
     next.progress = pack(counts.wide_sent + (sends ? 1 : 0), counts.wide_taken + (takes ? 1 : 0));
+    if (peer == shape_.self) space_.target[peer] = cuda::std::bit_cast<std::byte*>(next.note);
     if (!sends && !takes) return {};
-    if (next.note % 16 != 0) {
-      const u32 holder = high_half(next.note);
-      next.note = note_of_sharing(holder, space_.counts[holder].wide_sent);
-    }
     // The addresses come first, while the peer is still in its fence.
     const u32 self = shape_.self;
     const u32 from = space_.sender[peer];

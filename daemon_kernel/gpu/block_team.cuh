@@ -20,11 +20,14 @@ class BlockTeam {
   struct Space {
     Reduce::TempStorage reduce;
     u64 result;
+    u32 tiles_taken;
     u32 ballots[2][kWarps];  // In turns, so that a merge needs just one barrier.
   };
 
   // With `overlaps`, the stream's next kernel may be set up while this one finishes.
-  __device__ BlockTeam(Space& space, bool overlaps) : space_(space), overlaps_(overlaps) {}
+  __device__ BlockTeam(Space& space, bool overlaps) : space_(space), overlaps_(overlaps) {
+    if (threadIdx.x == kSize - 1) space_.tiles_taken = 0;
+  }
 
   // Read afresh each time. Otherwise the compiler works out every address that depends on it ahead
   // of the daemon's loop, and then has to spill them.
@@ -72,7 +75,11 @@ class BlockTeam {
     if (quiet_ns > 8'000) __nanosleep(low_half(least<u64>(quiet_ns / 8, 20'000)));
   }
 
-  __device__ void move(const Step& step) const { run_step(step); }
+  __device__ void move(const Step& step) const {
+    run_step(step, space_.tiles_taken);
+    sync();
+    if (rank() == kSize - 1) space_.tiles_taken = 0;
+  }
 
   // Brings the input into L2 while the step waits for its peers.
   __device__ void prefetch([[maybe_unused]] const std::byte* input,

@@ -10,6 +10,7 @@ constexpr u32 kBlockThreads = 512;
 
 // Takes an Instance.
 const void* daemon_kernel();
+u32 daemon_shared_bytes();
 
 // Takes a RankView and a Posting, and runs Jobs::post on one thread.
 const void* post_kernel();

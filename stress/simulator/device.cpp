@@ -34,6 +34,7 @@ class FiberTeam : public core::ThreadTeam {
     world_.spend(world_.random().up_to(3us));
     core::run_step_on_cpu(step);
     world_.note_progress();
+    sync();
   }
 
  private:
