@@ -19,6 +19,7 @@
 //   await_stream()           waits for that kernel; only the daemon's own memory is safe before
 //   all_peers_arrived()      a hint that the call in hand no longer depends on a late rank
 //   serve_others()           from now on, that hint may be about another stream's call
+//   about_to_leave()         a hint, after await_stream(), that the team will wait for nothing more
 
 #include <cstddef>
 #include <cstdint>

@@ -117,6 +117,7 @@ class Worker {
   // Its last strand is still to be released.
   UNJAM_PORTABLE void end_own_share() {
     team_.await_stream();  // A ticket that failed may not have.
+    team_.about_to_leave();
     if (!team_.leads()) return;
     presence_.end_own_share(team_.now_ns(), block_,
                             [&] { runner_.release(StintEnd::kDone, kFencedRelease); });
@@ -307,6 +308,7 @@ UNJAM_PORTABLE void run_daemon(Team& team, WorkerSpace& space, const Instance& i
     if (!space.own.express.valid) break;
     const auto finish = [&](Strand& strand, u64 turn) {
       if (!own.is_last()) return release_strand(strand, turn);
+      team.about_to_leave();
       Jobs(rank).end_block(instance.job, done + 1,
                            [&] { release_strand(strand, turn, kFencedRelease); });
     };

@@ -29,6 +29,7 @@ struct ThreadTeam {
   static void prefetch(const std::byte* /*input*/, u32 /*bytes*/) {}
   static void await_stream() {}
   static void all_peers_arrived() {}
+  static void about_to_leave() {}
   static void serve_others() {}
 
   // The peer may need this very core.

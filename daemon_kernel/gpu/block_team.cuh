@@ -108,6 +108,11 @@ class BlockTeam {
     if (overlaps_) cudaTriggerProgrammaticLaunchCompletion();
 #endif
   }
+  __device__ void about_to_leave() const {
+#if __CUDA_ARCH__ >= 900
+    cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  }
   __device__ void serve_others() { overlaps_ = false; }
 
  private:

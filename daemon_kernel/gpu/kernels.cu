@@ -27,7 +27,10 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
   const u32 line = threadIdx.x / kWarpSize * 64;
   if (line < sizeof instance)
     shared.warmed[line / 64] = reinterpret_cast<const char*>(&instance)[line];
-  BlockTeam team(shared.team, instance.job.direct && instance.blocks == instance.ticket_count());
+  // In a batch, one block's peers say nothing of the others'. If it went on to take charge, the
+  // next kernel would come in as soon as those had given up.
+  BlockTeam team(shared.team, instance.job.direct && instance.tickets == nullptr &&
+                                  instance.blocks == instance.ticket_count());
   run_daemon(team, shared.worker, instance, blockIdx.x);
 }
 
