@@ -9,7 +9,9 @@ namespace unjam::core {
 
 bool Submitter::is_express(const Request& request) const {
   const RankView& view = rank_.daemon.view();
-  return request.plan->express.valid && !request.tag && !request.operation.scale_is_address &&
+  const Operation& operation = request.operation;
+  return request.plan->express.valid && !request.tag && !operation.scale_is_address &&
+         operation.count * size_of(operation.type) <= rank_.device->traits().most_express_bytes &&
          view.policy != Policy::kEveryStep && view.trace == nullptr;
 }
 
