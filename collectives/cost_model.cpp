@@ -174,7 +174,9 @@ PlanChoice estimate(const PlanRequest& request, Algorithm algorithm) {
   const bool large = is_large(request);
 
   // A call spreads over as many strands as it can keep busy.
-  const u64 worth_a_ticket = large ? rates.least_wide_slice : shape.narrow_bytes;
+  const u64 tagged_slice = shape.tagged ? u64{rates.least_tagged_slots} * shape.wide_bytes : 0;
+  const u64 worth_a_ticket =
+      large ? most(rates.least_wide_slice, tagged_slice) : shape.narrow_bytes;
   const u64 slices = least<u64>(most<u64>(divide_up(load.longest_move, worth_a_ticket), 1),
                                 most(shape.strands / load.legs, 1U));
   const u64 tickets = slices * load.legs;

@@ -10,9 +10,6 @@
 
 namespace unjam::core {
 
-// Calls whose buffers hold more than this get wide staging.
-constexpr u64 kLargeCallBytes = 64 * kKiB;
-
 // Round figures for each kind of link, not measurements of the machine at hand: every member must
 // arrive at the same choice. A rate of 1 is 1 GB/s.
 struct Rates {
@@ -25,9 +22,12 @@ struct Rates {
   // Past this, a call in which all members wait for each other anyway goes wide.
   u64 most_flagged_bytes = kLargeCallBytes;
   u64 least_wide_slice = 4 * kKiB;  // That is worth a ticket.
+  // Tagged calls come many at a time, and each ticket pays for a way through the task queue. So
+  // theirs are so many slots long.
+  u32 least_tagged_slots = 0;
 };
 
-constexpr Rates kGpuPeerRates{200, 40, 1500, 3000, 16};
+constexpr Rates kGpuPeerRates{200, 40, 1500, 3000, 16, 1, kLargeCallBytes, 4 * kKiB, 4};
 constexpr Rates kGpuHostRates{20, 40, 4000, 6000, 16};
 // A release costs a processor nothing, and flagged words keep it from using its vectors.
 constexpr Rates kCpuRates{10, 10, 500, 500, 1, 1, 256, 1024 * kKiB};

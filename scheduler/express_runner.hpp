@@ -5,28 +5,37 @@
 
 namespace unjam::core {
 
+// What may be going on around a ticket as it starts.
+enum class Start : u8 {
+  kAlone,
+  kEarly,    // Its stream's previous kernel may still be running.
+  kInBatch,  // Other blocks of its instance may be about to run the tickets before it.
+};
+
 // Tries ticket `index` of a small call straight away, and returns whether it is done. If so, the
 // leader has called `finish`, which must release the strand. If not, the strand is free again, and
 // a Runner can take the ticket up where this left it.
 template <class Team, class Finish>
 UNJAM_PORTABLE bool run_express(Team& team, InterpreterSpace& shared, ExpressSpace& space,
                                 const CallSpec& call, const ExpressPlan& plan, u32 index,
-                                bool may_be_early, u64 patience_ns, Finish finish) {
+                                Start start, u64 patience_ns, Finish finish) {
   Lane& lane = *call.lane;
   const u32 strands = call.shape.strands;
   const u64 ticket = call.place.ticket + index;
   const Assignment work = assignment_of(call, ticket);
   Strand& strand = lane.strands[work.end.strand];
 
+  const bool is_in_batch = start == Start::kInBatch;
+
   // On a block, different warps do these three.
   if (Team::kStartsEarly && team.rank() == Team::kSize / 2) {
-    space.rehearses =
-        may_be_early && call.place.ticket != 0 && is_running(lane, strands, call.place.ticket - 1);
+    space.rehearses = start == Start::kEarly && call.place.ticket != 0 &&
+                      is_running(lane, strands, call.place.ticket - 1);
   }
-  const bool behind = !passes_by_stream_order(team, patience_ns, [&] {
+  const bool behind = !passes_by_stream_order(team, patience_ns, is_in_batch, [&] {
     return poll_earlier_calls(team, lane, strands, call.place.ticket, call.lead);
   });
-  const bool claimed = team.leads() && passes_by_stream_order(team, patience_ns, [&] {
+  const bool claimed = team.leads() && passes_by_stream_order(team, patience_ns, is_in_batch, [&] {
                          return poll_claim(lane, strands, ticket);
                        });
   bool done = false;

@@ -69,22 +69,12 @@ __device__ __forceinline__ void copy_plainly(const PlainTransfer& transfer, Tile
   transfer.store(tile, vectors);
 }
 
-// These take every kWarps-th tile up to `bytes`, from `at` on.
-__device__ __forceinline__ void copy_plainly(const PlainTransfer& transfer, u32 at, u32 bytes,
-                                             u32 tile_bytes) {
+__device__ __forceinline__ void copy_plainly(const PlainTransfer& transfer, u32 at, u32 end) {
   using LongTile = Tile<kLongUnroll, true>;
   using ShortTile = Tile<kShortUnroll, false>;
+  if (end - at == LongTile::kBytes) return copy_plainly(transfer, LongTile(at, end));
 #pragma unroll 1
-  for (; at < bytes; at += kWarps * tile_bytes) {
-    const u32 end = least(at + tile_bytes, bytes);
-    if (end - at == LongTile::kBytes) {
-      copy_plainly(transfer, LongTile(at, end));
-      continue;
-    }
-#pragma unroll 1
-    for (u32 done = at; done < end; done += ShortTile::kBytes)
-      copy_plainly(transfer, ShortTile(done, end));
-  }
+  for (; at < end; at += ShortTile::kBytes) copy_plainly(transfer, ShortTile(at, end));
 }
 
 template <class T, class Tile>
@@ -121,22 +111,21 @@ __device__ __forceinline__ void sum_plainly(const PlainTransfer& transfer, Tile 
 }
 
 template <class T>
-__device__ __forceinline__ void sum_plainly(const PlainTransfer& transfer, u32 at, u32 bytes) {
+__device__ __forceinline__ void sum_plainly(const PlainTransfer& transfer, TileQueue& queue,
+                                            u32 tiles, u32 bytes) {
   using WholeTile = Tile<reduce_unroll(sizeof(T)), true>;
+  queue.for_own_tiles(tiles, WholeTile::kBytes, [&](u32 at) {
+    if (at + WholeTile::kBytes <= bytes) return sum_plainly<T>(transfer, WholeTile(at, bytes));
 #pragma unroll 1
-  for (; at + WholeTile::kBytes <= bytes; at += kWarps * WholeTile::kBytes) {
-    sum_plainly<T>(transfer, WholeTile(at, bytes));
-  }
-  // The rest of a last tile, a row at a time.
-#pragma unroll 1
-  for (; at < bytes; at += kWarpBytes) sum_plainly<T>(transfer, Tile<1, false>(at, bytes));
+    for (; at < bytes; at += kWarpBytes) sum_plainly<T>(transfer, Tile<1, false>(at, bytes));
+  });
 }
 
 // Returns whether the step has anything else.
-__device__ __noinline__ inline bool run_plain_transfers(const Step& step) {
+__device__ __noinline__ inline bool run_plain_transfers(const Step& step, u32& tiles_taken) {
   __builtin_assume(__isShared(&step));
   bool has_rest = false;
-  TileDealer dealer;
+  TileQueue queue(tiles_taken);
 #pragma unroll 1
   for (u32 busy = 0, first = 0; busy != 0 || first < step.count;) {
     if (busy == 0) {
@@ -150,17 +139,18 @@ __device__ __noinline__ inline bool run_plain_transfers(const Step& step) {
     const u32 bytes = is_plain(step, transfer) ? transfer.bytes / sizeof(uint4) * sizeof(uint4) : 0;
     has_rest |= bytes != transfer.bytes;
     const u32 tile_bytes = tile_bytes_of(step, transfer);
-    const u32 at = dealer.deal(bytes, tile_bytes);
-    if (at >= bytes) continue;
+    const u32 tiles = (bytes + tile_bytes - 1) >> first_of(tile_bytes);
+    if (queue.passes(tiles)) continue;
     const PlainTransfer plain(step, transfer);
     if (transfer.action == Action::kCopy) {
-      copy_plainly(plain, at, bytes, tile_bytes);
+      queue.for_own_tiles(tiles, tile_bytes,
+                          [&](u32 at) { copy_plainly(plain, at, least(at + tile_bytes, bytes)); });
     } else if (step.recipe.type == DataType::kFloat32) {
-      sum_plainly<float>(plain, at, bytes);
+      sum_plainly<float>(plain, queue, tiles, bytes);
     } else if (step.recipe.type == DataType::kBfloat16) {
-      sum_plainly<__nv_bfloat16>(plain, at, bytes);
+      sum_plainly<__nv_bfloat16>(plain, queue, tiles, bytes);
     } else {
-      sum_plainly<__half>(plain, at, bytes);
+      sum_plainly<__half>(plain, queue, tiles, bytes);
     }
   }
   return has_rest;

@@ -47,6 +47,43 @@ __device__ __forceinline__ u32 busy_transfers(const Step& step, u32 first) {
                                 (transfer.to != 0 || transfer.output != nullptr));
 }
 
+// Numbers a step's tiles across its transfers, and gives a warp the next one whenever it is free.
+class TileQueue {
+ public:
+  // `taken` is in shared memory, and starts at zero.
+  __device__ __forceinline__ explicit TileQueue(u32& taken) : taken_(taken) { take(); }
+
+  // Visits the start of each tile of the next transfer that falls to this warp.
+  template <class Visit>
+  __device__ __forceinline__ void for_own_tiles(u32 tiles, u32 tile_bytes, Visit visit) {
+#pragma unroll 1
+    for (; own_ - passed_ < tiles; take()) visit((own_ - passed_) * tile_bytes);
+    passed_ += tiles;
+  }
+  // Returns whether it could pass the next transfer, since this warp has no tile in it.
+  __device__ __forceinline__ bool passes(u32 tiles) {
+    if (own_ - passed_ < tiles) return false;
+    passed_ += tiles;
+    return true;
+  }
+
+ private:
+  // It only hands out numbers, so it orders nothing.
+  __device__ __forceinline__ void take() {
+    u32 number = 0;
+    if (warp_lane() == 0) {
+      asm volatile("atom.relaxed.cta.shared.inc.u32 %0, [%1], 0xffffffff;"
+                   : "=r"(number)
+                   : "r"(static_cast<u32>(__cvta_generic_to_shared(&taken_))));
+    }
+    own_ = __shfl_sync(~0U, number, 0);
+  }
+
+  u32& taken_;
+  u32 own_ = 0;
+  u32 passed_ = 0;
+};
+
 // Deals a step's tiles to the warps in turn, across its transfers.
 class TileDealer {
  public:

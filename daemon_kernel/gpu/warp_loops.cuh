@@ -38,8 +38,8 @@ __device__ __noinline__ inline void run_other_transfers(const Step& step) {
   }
 }
 
-__device__ __forceinline__ void run_step(const Step& step) {
-  if (run_plain_transfers(step)) run_other_transfers(step);
+__device__ __forceinline__ void run_step(const Step& step, u32& tiles_taken) {
+  if (run_plain_transfers(step, tiles_taken)) run_other_transfers(step);
 }
 
 }  // namespace unjam::core
