@@ -85,12 +85,12 @@ class BlockTeam {
   __device__ void prefetch([[maybe_unused]] const std::byte* input,
                            [[maybe_unused]] u32 bytes) const {
 #if __CUDA_ARCH__ >= 900
-    if (reinterpret_cast<u64>(input) % 16 != 0 || bytes < 4 * kKiB) return;
+    if (bytes < 4 * kKiB) return;
     u64 policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
     asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;"
                  :
-                 : "l"(input), "r"(bytes & ~15U), "l"(policy)
+                 : "l"(input - misalignment(input)), "r"(bytes & ~15U), "l"(policy)
                  : "memory");
 #endif
   }

@@ -27,15 +27,8 @@ constexpr u32 kLongUnroll = 16;
 constexpr u32 kShortUnroll = 4;
 constexpr u32 kLongTransferBytes = 32 * kKiB;
 
-// Vectors that a thread reduces at once. Narrow types need more registers for their sums.
-__host__ __device__ constexpr u32 reduce_unroll(u64 element_bytes) {
-  return element_bytes < 4 ? 2 : 4;
-}
-
-__device__ __forceinline__ u32 tile_bytes_of(const Step& step, const Transfer& transfer) {
-  const u32 copy_unroll = transfer.bytes >= kLongTransferBytes ? kLongUnroll : kShortUnroll;
-  return kWarpBytes * (transfer.action == Action::kCopy ? copy_unroll
-                                                        : reduce_unroll(size_of(step.recipe.type)));
+__device__ __forceinline__ u32 copy_tile_bytes(const Transfer& transfer) {
+  return kWarpBytes * (transfer.bytes >= kLongTransferBytes ? kLongUnroll : kShortUnroll);
 }
 
 // Which of the 32 transfers from `first` on have something to write.
@@ -53,11 +46,11 @@ class TileQueue {
   // `taken` is in shared memory, and starts at zero.
   __device__ __forceinline__ explicit TileQueue(u32& taken) : taken_(taken) { take(); }
 
-  // Visits the start of each tile of the next transfer that falls to this warp.
+  // Visits the number of each of the next `tiles` that falls to this warp.
   template <class Visit>
-  __device__ __forceinline__ void for_own_tiles(u32 tiles, u32 tile_bytes, Visit visit) {
+  __device__ __forceinline__ void for_own_tiles(u32 tiles, Visit visit) {
 #pragma unroll 1
-    for (; own_ - passed_ < tiles; take()) visit((own_ - passed_) * tile_bytes);
+    for (; own_ - passed_ < tiles; take()) visit(own_ - passed_);
     passed_ += tiles;
   }
   // Returns whether it could pass the next transfer, since this warp has no tile in it.

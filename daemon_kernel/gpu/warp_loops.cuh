@@ -23,7 +23,8 @@ __device__ __noinline__ inline void run_other_transfers(const Step& step) {
     const bool copies = transfer.action == Action::kCopy;
     const u32 whole_bytes = transfer.bytes / sizeof(uint4) * sizeof(uint4);
     const u32 bytes = is_plain(step, transfer) ? 0 : whole_bytes;
-    const u32 tile_bytes = tile_bytes_of(step, transfer);
+    const u32 tile_bytes =
+        copies ? copy_tile_bytes(transfer) : kWarpBytes * reduce_unroll(size_of(step.recipe.type));
     const u32 at = dealer.deal(bytes, tile_bytes);
     const bool has_tail = whole_bytes != transfer.bytes && dealer.deal(1, 1) == 0;
     if (copies) {
