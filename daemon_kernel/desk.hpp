@@ -34,6 +34,10 @@ class Desk {
         Intake<Team>(team_, space_.intake, rank_).take_in(readiness, [&](Task& task) {
           admit(task);
         });
+    if (taken == Visit::kExpress && team_.any(team_.leads() && may_hurry())) {
+      if (team_.leads()) leave();
+      return taken;
+    }
     if (team_.leads()) space_.lanes = state_.active.size();
     team_.sync();
     learn_of_failures();
@@ -45,16 +49,22 @@ class Desk {
       state_.desk.failures_seen = high_half(space_.control);
       // Only a hint of when to come again, read by Worker::desk_is_due.
       device_atomic(state_.desk_visited_ns).store(team_.now_ns(), kRelaxed);
-      device_atomic(state_.desk.lock).store(0, kRelease);  // Pairs with try_enter.
+      state_.desk.has_hurried = false;
+      leave();
     }
     return taken == Visit::kQuiet && has_letters ? Visit::kBusy : taken;
   }
 
  private:
   UNJAM_PORTABLE bool try_enter() {
-    // Pairs with the release at the end of visit.
-    return device_atomic(state_.desk.lock).exchange(1, kAcquire) == 0;
+    return device_atomic(state_.desk.lock).exchange(1, kAcquire) == 0;  // Pairs with leave.
   }
+  UNJAM_PORTABLE void leave() {
+    device_atomic(state_.desk.lock).store(0, kRelease);  // Pairs with try_enter.
+  }
+
+  // An express job leaves the other chores to the next visit, but never twice in a row.
+  UNJAM_PORTABLE bool may_hurry() { return !std::exchange(state_.desk.has_hurried, true); }
 
   UNJAM_PORTABLE void admit(Task& task) {
     CallSpec& call = task.call;

@@ -4,6 +4,7 @@
 // rest of a job's admission, so it reads many at once.
 
 #include "daemon_kernel/rank_state.hpp"
+#include "scheduler/backlog.hpp"
 
 namespace unjam::core {
 
@@ -36,7 +37,8 @@ class Intake {
   UNJAM_PORTABLE Intake(Team& team, IntakeSpace& space, const RankView& rank)
       : team_(team), space_(space), rank_(rank), desk_(rank.state->desk) {}
 
-  // The leader calls `admit` for each new task. Only its `readiness` counts.
+  // The leader calls `admit` for each new task but those that link_up finds. Only its `readiness`
+  // counts.
   template <class Admit>
   UNJAM_PORTABLE Visit take_in(const Readiness& readiness, Admit admit) {
     const bool is_idle = team_.leads() && readiness.is_free && rank_.state->active.size() == 0;
@@ -58,9 +60,10 @@ class Intake {
       const bool is_batch = first.calls != nullptr;
       const Portion portion = is_batch ? copy_batch(goes_on) : copy_single_calls(run.jobs);
       team_.sync();
+      const u32 followers = portion.end - portion.first > 1 ? link_up(portion, is_batch) : 0;
       if (team_.leads()) {
         if (!goes_on) consume(run, is_batch ? 1 : low_half(portion.end));
-        admit_all(portion, is_batch, admit);
+        admit_all(portion, is_batch, followers, admit);
       }
       team_.sync();
       taken += portion.end - portion.first;
@@ -69,7 +72,7 @@ class Intake {
   }
 
  private:
-  static constexpr u64 kCallsPerVisit = 30;
+  static constexpr u64 kCallsPerVisit = 30;  // A set of them is a mask.
   // A whole round of the worker's loop takes several times as long as one of these polls.
   static constexpr u32 kLingeringPolls = 8;
 
@@ -167,19 +170,56 @@ class Intake {
     return {first, end};
   }
 
+  UNJAM_PORTABLE Task& task_of(const Portion& portion, bool is_batch, u32 index) const {
+    return is_batch ? space_.submissions[0].tasks[portion.first + index]
+                    : *space_.submissions[index].tasks;
+  }
+
+  // Returns which calls come right after the one before, in the same lane. Those are linked side by
+  // side here, since the leader would need several trips to memory for each.
+  UNJAM_PORTABLE u32 link_up(const Portion& portion, bool is_batch) {
+    const u32 calls = low_half(portion.end - portion.first);
+    const auto follows = [&](u32 index) {
+      const CallSpec& before = task_of(portion, is_batch, index - 1).call;
+      const CallSpec& call = task_of(portion, is_batch, index).call;
+      return before.numbering == Numbering::kHost && call.numbering == Numbering::kHost &&
+             before.lane == call.lane &&
+             before.place.ticket + before.operation.tickets == call.place.ticket;
+    };
+    u32 followers = 0;
+    for (u32 i = team_.rank(); i < calls; i = next_of_few<Team>(i)) {
+      if (i == 0 || !follows(i)) continue;
+      followers |= 1U << i;
+      task_of(portion, is_batch, i - 1).next = &task_of(portion, is_batch, i);
+    }
+    return team_.merge(followers);
+  }
+
   template <class Admit>
-  UNJAM_PORTABLE void admit_all(const Portion& portion, bool is_batch, Admit admit) {
+  UNJAM_PORTABLE void admit_all(const Portion& portion, bool is_batch, u32 followers, Admit admit) {
+    const u32 calls = low_half(portion.end - portion.first);
     UNJAM_NO_UNROLL
-    for (u64 i = portion.first; i < portion.end; ++i) {
-      const Submission& submission = space_.submissions[is_batch ? 0 : i];
-      const JobRef& job = submission.job;
-      admit(submission.tasks[is_batch ? i : 0]);
-      if (!is_batch || i + 1 == submission.count) rank_.jobs[job.slot].admitted_id = job.id;
+    for (u32 i = 0; i < calls; ++i) {
+      Task& task = task_of(portion, is_batch, i);
+      admit(task);
+      // Only tagged calls ask, so a follower's job need not say so.
+      if (!is_batch) note_admitted(space_.submissions[i].job);
+      if (const u32 more = first_of(~(followers >> (i + 1))); more != 0) {
+        Backlog(*task.call.lane)
+            .insert_after(task, task_of(portion, is_batch, i + 1),
+                          task_of(portion, is_batch, i + more));
+        i += more;
+      }
     }
     if (!is_batch) return;
     const Submission& batch = space_.submissions[0];
+    if (portion.end == batch.count) note_admitted(batch.job);
     desk_.intake_slot = portion.end == batch.count ? 0 : batch.job.slot + 1;
     desk_.intake_done = portion.end;
+  }
+
+  UNJAM_PORTABLE void note_admitted(const JobRef& job) const {
+    rank_.jobs[job.slot].admitted_id = job.id;
   }
 
   Team& team_;

@@ -99,6 +99,7 @@ struct DeskState {
   u32 quiet_reported;
   u32 tagged_lanes;
   u32 intake_slot;  // 1 + the slot of a job that is partly taken in.
+  bool has_hurried;
   u64 intake_done;
 };
 

@@ -30,6 +30,13 @@ class Backlog {
     if (task.next == nullptr) lane_.backlog_last = &task;
   }
 
+  // Adds calls that are linked already, and whose tickets follow on from those of `inserted`.
+  UNJAM_PORTABLE void insert_after(Task& inserted, Task& first, Task& last) {
+    last.next = std::exchange(inserted.next, &first);
+    lane_.backlog_newest = &last;
+    if (last.next == nullptr) lane_.backlog_last = &last;
+  }
+
   // Gives berths to as many calls as fit, and returns whether the lane has nothing left to run.
   // A berthed task may finish and vanish at once, so `berthed` gets a copy of its job.
   template <class Berthed>
