@@ -33,6 +33,7 @@ constexpr DeviceTraits kCpuTraits{.ordinal = -1,
                                              .desk_ns = 20'000,
                                              .idle_ns = 1'000'000,
                                              .stall_ns = 20'000'000,
+                                             .linger_ns = 0,
                                              .lifetime_ns = 1'000'000'000},
                                   // One thread does all of the express path's words.
                                   .most_express_bytes = 256};
