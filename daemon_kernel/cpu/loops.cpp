@@ -1,10 +1,11 @@
 // The CPU's copy-and-reduce loops.
 
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "collectives/arithmetic.hpp"
-#include "daemon_kernel/cpu/narrowing.hpp"
+#include "daemon_kernel/cpu/conversions.hpp"
 #include "daemon_kernel/cpu/processor.hpp"
 #include "daemon_kernel/cpu/thread_team.hpp"
 
@@ -18,9 +19,44 @@ void store(const Step& step, const Transfer& transfer, u64 at, const void* data,
   if (transfer.output != nullptr) std::memcpy(transfer.output + at, data, bytes);
 }
 
+// The plain sum of two in bf16, as in every step of a ring. Words of two elements need no shuffles
+// to widen and narrow, which saves a third of the time.
+void add_two_in_bfloat16(const Step& step, const Transfer& transfer) {
+  using T = __nv_bfloat16;
+  const u64 both = step.contributors(transfer);
+  const std::byte* first = step.data_of(transfer, first_of(both));
+  const std::byte* second = step.data_of(transfer, first_of(without_first(both)));
+  const auto add = [](u32 a, u32 b) -> u32 {
+    return __nv_bfloat16_raw(narrow_in_bulk<T>(float_of(a) + float_of(b))).x;
+  };
+  std::array<u32, 256> results;
+
+  const u64 in_words = transfer.bytes - transfer.bytes % sizeof(u32);
+  for (u64 at = 0; at < in_words; at += sizeof(results)) {
+    const u64 count = least(u64{sizeof(results)}, in_words - at) / sizeof(u32);
+    for (u64 i = 0; i < count; ++i) {
+      u32 a = 0;
+      u32 b = 0;
+      std::memcpy(&a, first + at + i * sizeof(u32), sizeof(u32));
+      std::memcpy(&b, second + at + i * sizeof(u32), sizeof(u32));
+      results[i] = add(a << 16, b << 16) | add(a & 0xffff'0000, b & 0xffff'0000) << 16;
+    }
+    store(step, transfer, at, results.data(), count * sizeof(u32));
+  }
+  if (in_words == transfer.bytes) return;
+  const Reduction<T> reduction(step.recipe, transfer.partial, transfer.action);
+  const T last = reduction.element(step, transfer, in_words);
+  store(step, transfer, in_words, &last, sizeof(T));
+}
+
 // Works in blocks that stay in L1, with simple loops, which compilers vectorise.
 template <class T>
 void reduce(const Step& step, const Transfer& transfer) {
+  if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+    if (step.recipe.op == ReduceOp::kSum && std::popcount(step.contributors(transfer)) == 2) {
+      return add_two_in_bfloat16(step, transfer);
+    }
+  }
   using Sum = typename Reduction<T>::Sum;
   constexpr u64 kBlock = 512;
   const Reduction<T> reduction(step.recipe, transfer.partial, transfer.action);
@@ -37,7 +73,7 @@ void reduce(const Step& step, const Transfer& transfer) {
                  auto fold, Sum so_far, u64 i) {
         T value;
         std::memcpy(static_cast<void*>(&value), data + i * sizeof(T), sizeof(T));
-        return fold(so_far, Reduction<T>::widen(value), weight);
+        return fold(so_far, widen_in_bulk(value), weight);
       };
     };
     reduction.with_fold([&](auto fold) {
@@ -56,10 +92,14 @@ void reduce(const Step& step, const Transfer& transfer) {
       }
     });
     if (reduction.divides()) {
+      u32 doubtful = 0;  // Redone afterwards, since a branch here would keep the loop scalar.
       for (u64 i = 0; i < count; ++i) {
-        results[i] = reduction.needs_care(sums[i])
-                         ? reduction.element(step, transfer, at + i * sizeof(T))
-                         : narrow_in_bulk<T>(reduction.average(sums[i]));
+        doubtful += reduction.needs_care(sums[i]);
+        results[i] = narrow_in_bulk<T>(reduction.average(sums[i]));
+      }
+      for (u64 i = 0; doubtful != 0 && i < count; ++i) {
+        if (!reduction.needs_care(sums[i])) continue;
+        results[i] = reduction.element(step, transfer, at + i * sizeof(T));
       }
     } else if constexpr (std::is_same_v<T, Sum>) {
       store(step, transfer, at, sums.data(), count * sizeof(T));
@@ -90,6 +130,8 @@ void run_step_on_cpu(const Step& step) {
       reduce_widely<float>(step, transfer);
     } else if (step.recipe.type == DataType::kBfloat16 && has_wide_vectors()) {
       reduce_widely<__nv_bfloat16>(step, transfer);
+    } else if (step.recipe.type == DataType::kFloat16 && has_wide_vectors()) {
+      reduce_widely<__half>(step, transfer);
     } else {
       with_type(step.recipe.type, [&](auto zero) { reduce<decltype(zero)>(step, transfer); });
     }

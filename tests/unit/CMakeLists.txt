@@ -2,10 +2,11 @@
 add_executable(
   unjam_unit_tests
   booking_test.cpp
+  conversions_test.cpp
+  cpu_loops_test.cpp
   diagnosis_test.cpp
   host_plans_test.cpp
   memory_test.cpp
-  narrowing_test.cpp
   network_test.cpp
   plans_test.cpp
   policy_test.cpp
