@@ -14,7 +14,7 @@ namespace unjam::core {
 // arrive at the same choice. A rate of 1 is 1 GB/s.
 struct Rates {
   double link_bytes_per_ns;    // Into one rank or out of it; on a network, one host.
-  double worker_bytes_per_ns;  // What one worker can write.
+  double worker_bytes_per_ns;  // What one worker can read and write, together.
   double narrow_step_ns;
   double wide_step_ns;
   u32 workers;
@@ -27,12 +27,12 @@ struct Rates {
   u32 least_tagged_slots = 0;
 };
 
-constexpr Rates kGpuPeerRates{200, 40, 1500, 3000, 16, 1, kLargeCallBytes, 4 * kKiB, 4};
-constexpr Rates kGpuHostRates{20, 40, 4000, 6000, 16};
+constexpr Rates kGpuPeerRates{200, 60, 1500, 3000, 16, 1, kLargeCallBytes, 4 * kKiB, 4};
+constexpr Rates kGpuHostRates{20, 60, 4000, 6000, 16};
 // A release costs a processor nothing, and flagged words keep it from using its vectors.
-constexpr Rates kCpuRates{10, 10, 500, 500, 1, 1, 256, 1024 * kKiB};
+constexpr Rates kCpuRates{10, 20, 500, 500, 1, 1, 256, 1024 * kKiB};
 // Flows that meet at a switch's port overrun its queue.
-constexpr Rates kNetworkRates{3, 40, 20'000, 15'000, 16, 0.75};
+constexpr Rates kNetworkRates{3, 60, 20'000, 15'000, 16, 0.75};
 
 struct PlanRequest {
   Collective collective;
