@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "collectives/express_plan.hpp"
 #include "collectives/helm.hpp"
 #include "collectives/loans.hpp"
 #include "collectives/plan.hpp"
@@ -57,7 +58,8 @@ struct InterpreterSpace {
   ListedTicket listed;  // This and the next are for Algorithm::kListed.
   Move* listed_moves;
   Bearing bearing;
-  std::array<Step, 2> steps;  // By the link's side, like the transfers.
+  // By the link's side, like the transfers. WideExpress has one for each of its steps.
+  std::array<Step, kExpressSteps> steps;
   u32 move_count;
   u32 stride;
   u32 wide_chunk_bytes;
@@ -444,9 +446,7 @@ class Interpreter {
       if (move.output_at != kNowhere) {
         transfer.output = operation.output + move.output_at + chunk.offset;
       }
-      if (move.action == Action::kCopy && transfer.output == transfer.input) {
-        transfer.output = nullptr;  // In place, and already there.
-      }
+      transfer.spare_copy_in_place();
       for (u64 rest = move.from; rest != 0; rest = without_first(rest)) {
         link_.traffic_with(first_of(rest), side).take_bytes = chunk.bytes;
       }

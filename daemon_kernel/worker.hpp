@@ -30,7 +30,7 @@ struct WorkerNotes {
 // The team's shared memory.
 struct WorkerSpace {
   RunnerSpace runner;
-  ExpressSpace express;
+  NarrowExpressSpace express;
   DirectTicket own;
   TaskQueueSpace queue;
   DeskSpace desk;
@@ -47,9 +47,9 @@ UNJAM_PORTABLE void run_from_desk(Team& team, WorkerSpace& space, const RankView
     release_strand(strand, turn);
     jobs.add(submission.job, 1, false);
   };
-  const bool done = run_express(team, space.runner.interpreter, space.express, submission.single,
-                                space.desk.intake.express, 0, Start::kAlone,
-                                patience_ns(rank.policy, rank.timing, 0, true), finish);
+  const bool done = run_express<false>(
+      team, space.runner.interpreter, space.express, submission.single, space.desk.intake.express,
+      0, Start::kAlone, patience_ns(rank.policy, rank.timing, 0, true), finish);
   if (!done && team.leads()) jobs.announce(submission.job, kArrivalTried);
 }
 
@@ -295,33 +295,42 @@ class Worker {
   bool direct_;
 };
 
+// Tries the ticket that the block has loaded, after `done` others.
+template <bool kIsWide, class Team>
+UNJAM_PORTABLE bool run_own_express(Team& team, WorkerSpace& space, const Instance& instance,
+                                    const OwnTickets<Team>& own, u32 done) {
+  const RankView& rank = instance.rank;
+  if (!space.own.express.valid || space.own.call.operation.large != kIsWide) return false;
+  const auto finish = [&](Strand& strand, u64 turn) {
+    if (!own.is_last()) return release_strand(strand, turn);
+    team.about_to_leave();
+    Jobs(rank).end_block(instance.job, done + 1,
+                         [&] { release_strand(strand, turn, kFencedRelease); });
+  };
+  const Start start = own.is_in_batch() ? Start::kInBatch
+                      : done == 0       ? Start::kEarly
+                                        : Start::kAlone;
+  return run_express<kIsWide>(team, space.runner.interpreter, space.express, space.own.call,
+                              space.own.express, low_half(space.own.index), start,
+                              patience_ns(rank.policy, rank.timing, 0, true), finish);
+}
+
 // The body of the daemon kernel.
 template <class Team>
 UNJAM_PORTABLE void run_daemon(Team& team, WorkerSpace& space, const Instance& instance,
                                u32 block) {
-  const RankView& rank = instance.rank;
   OwnTickets<Team> own(team, space.own, instance, block);
   u32 done = 0;  // Of the block's own tickets.
   UNJAM_NO_UNROLL
   for (; instance.job.direct; own.advance(), ++done) {
     own.load();
-    if (!space.own.express.valid) break;
-    const auto finish = [&](Strand& strand, u64 turn) {
-      if (!own.is_last()) return release_strand(strand, turn);
-      team.about_to_leave();
-      Jobs(rank).end_block(instance.job, done + 1,
-                           [&] { release_strand(strand, turn, kFencedRelease); });
-    };
-    const Start start = own.is_in_batch() ? Start::kInBatch
-                        : done == 0       ? Start::kEarly
-                                          : Start::kAlone;
-    if (!run_express(team, space.runner.interpreter, space.express, space.own.call,
-                     space.own.express, low_half(space.own.index), start,
-                     patience_ns(rank.policy, rank.timing, 0, true), finish)) {
-      break;
-    }
+    if (!run_own_express<false>(team, space, instance, own, done)) break;
     if (own.is_last()) return;
   }
+  // Only a block's last ticket: in the loop, the calls that this makes would cost it its registers.
+  if (instance.job.direct && own.is_last() &&
+      run_own_express<true>(team, space, instance, own, done))
+    return;
   Worker<Team>(team, space, instance, block, own, done).run();
 }
 

@@ -10,9 +10,15 @@ namespace unjam::core {
 bool Submitter::is_express(const Request& request) const {
   const RankView& view = rank_.daemon.view();
   const Operation& operation = request.operation;
+  const u64 most_bytes = rank_.device->traits().most_narrow_express_bytes;
   return request.plan->express.valid && !request.tag && !operation.scale_is_address &&
-         operation.count * size_of(operation.type) <= rank_.device->traits().most_express_bytes &&
+         (operation.large ? !request.lane->proxied
+                          : operation.count * size_of(operation.type) <= most_bytes) &&
          view.policy != Policy::kEveryStep && view.trace == nullptr;
+}
+
+bool Submitter::is_narrow_express(const Request& request) const {
+  return !request.operation.large && is_express(request);
 }
 
 // A block runs its own tickets one after another, which is safe for any batch: at the first stall
@@ -22,7 +28,7 @@ bool Submitter::can_go_direct(const Handover& handover) const {
   return !handover.async && handover.tickets <= kMaxDirectTickets &&
          std::ranges::none_of(handover.requests, [&](const Request& request) {
            return request.tag ||
-                  (is_crowded && is_pairwise(request.operation.collective) && !is_express(request));
+                  (is_crowded && is_pairwise(request.operation.collective) && !is_narrow_express(request));
          });
 }
 
@@ -39,7 +45,7 @@ void Submitter::choose_path(Handover& handover, JobRef& job, std::span<const Cal
   job.urgent = std::ranges::any_of(calls, [](const CallSpec& call) { return call.priority > 0; });
   // Among many, the task queue is faster: it keeps several workers busy.
   job.express = job.async && (job.urgent || jobs_.pending() == 0) && handover.tickets == 1 &&
-                is_express(first) && !job.books && job.slot < kExpressSlots &&
+                is_narrow_express(first) && !job.books && job.slot < kExpressSlots &&
                 view.policy == Policy::kSticky;
   if (job.express) view.board->express_plans[job.slot] = first.plan->express;
 

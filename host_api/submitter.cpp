@@ -85,6 +85,7 @@ void Submitter::prepare(Handover& handover) {
         request.splits.size() * sizeof(PeerSplit) + request.plan->listing.size() * sizeof(u64);
     if (!request.operation.large) continue;
     groups_.widen(*request.group, *request.lane);
+    if (!handover.async && is_express(request)) continue;  // That path takes no loans.
     if (const Lent lent = groups_.lender().lend(request); lent.loans) {
       handover.lent.resize(&request - handover.requests.data());
       handover.lent.push_back(lent);

@@ -62,6 +62,7 @@ class Submitter {
 
   // In paths.cpp.
   bool is_express(const Request& request) const;
+  bool is_narrow_express(const Request& request) const;
   bool can_go_direct(const Handover& handover) const;
   void choose_path(Handover& handover, JobRef& job, std::span<const CallSpec> calls);
   void list_tickets(Handover& handover, std::span<const CallSpec> calls) const;

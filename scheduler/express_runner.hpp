@@ -1,6 +1,7 @@
 #pragma once
 
-#include "collectives/express.hpp"
+#include "collectives/narrow_express.hpp"
+#include "collectives/wide_express.hpp"
 #include "scheduler/lane.hpp"
 
 namespace unjam::core {
@@ -12,11 +13,11 @@ enum class Start : u8 {
   kInBatch,  // Other blocks of its instance may be about to run the tickets before it.
 };
 
-// Tries ticket `index` of a small call straight away, and returns whether it is done. If so, the
+// Tries ticket `index` of a short call straight away, and returns whether it is done. If so, the
 // leader has called `finish`, which must release the strand. If not, the strand is free again, and
 // a Runner can take the ticket up where this left it.
-template <class Team, class Finish>
-UNJAM_PORTABLE bool run_express(Team& team, InterpreterSpace& shared, ExpressSpace& space,
+template <bool kIsWide, class Team, class Finish>
+UNJAM_PORTABLE bool run_express(Team& team, InterpreterSpace& shared, NarrowExpressSpace& space,
                                 const CallSpec& call, const ExpressPlan& plan, u32 index,
                                 Start start, u64 patience_ns, Finish finish) {
   Lane& lane = *call.lane;
@@ -27,8 +28,9 @@ UNJAM_PORTABLE bool run_express(Team& team, InterpreterSpace& shared, ExpressSpa
 
   const bool is_in_batch = start == Start::kInBatch;
 
-  // On a block, different warps do these three.
-  if (Team::kStartsEarly && team.rank() == Team::kSize / 2) {
+  // On a block, different warps do these four.
+  if (kIsWide && rank_in(team, Squad::kClerk) == 0) shared.work = work;
+  if (Team::kStartsEarly && !kIsWide && team.rank() == Team::kSize / 2) {
     space.rehearses = start == Start::kEarly && call.place.ticket != 0 &&
                       is_running(lane, strands, call.place.ticket - 1);
   }
@@ -43,7 +45,13 @@ UNJAM_PORTABLE bool run_express(Team& team, InterpreterSpace& shared, ExpressSpa
     // Only after the claim: a failure may have cut the strand's last ticket short.
     const bool hindered = (team.rank() == Team::kSize / 2 && lane.has_failed()) ||
                           (team.rank() == Team::kSize / 4 && strand.cursor.step != 0);
-    done = Express<Team>(team, shared, space, work, plan).run(strand.cursor, hindered, patience_ns);
+    Cursor& cursor = strand.cursor;
+    if constexpr (kIsWide) {
+      done = WideExpress<Team>(team, shared, plan).run(cursor, hindered, patience_ns);
+    } else {
+      done =
+          NarrowExpress<Team>(team, shared, space, work, plan).run(cursor, hindered, patience_ns);
+    }
   }
   team.sync();
   if (claimed && done) finish(strand, work.turn + 1);

@@ -17,6 +17,13 @@ __device__ __forceinline__ bool is_plain_sum(const Recipe& recipe) {
           recipe.type == DataType::kFloat16);
 }
 
+template <class Use>
+__device__ __forceinline__ void with_plain_type(const Recipe& recipe, Use use) {
+  if (recipe.type == DataType::kFloat32) return use(float{});
+  if (recipe.type == DataType::kBfloat16) return use(__nv_bfloat16{});
+  use(__half{});
+}
+
 // Whether run_plain_transfers does its whole vectors.
 __device__ __forceinline__ bool is_plain(const Step& step, const Transfer& transfer) {
   return is_aligned(transfer) && (high_half(transfer.from | transfer.to) | step.self / 32) == 0 &&
@@ -80,8 +87,8 @@ __device__ __forceinline__ void sum_plainly(const PlainTransfer& transfer, Tile 
   const Reduction<T> reduction({DataType::kFloat32, ReduceOp::kSum}, 0, Action::kFinish);
   uint4 vectors[kSources][kRows];
   u32 unloaded = transfer.sources();
-  asm volatile(""
-               : "+r"(unloaded));  // Or each source's number is kept in a register between tiles.
+  // Or each source's number would keep a register between tiles.
+  asm volatile("" : "+r"(unloaded));
 #pragma unroll
   for (auto& source : vectors) {
 #pragma unroll
@@ -120,10 +127,8 @@ struct Tiling {
       : bytes(plain_bytes) {
     const bool copies = transfer.action == Action::kCopy;
     const u32 sources = __popc(low_half(transfer.from)) + (transfer.input != nullptr ? 1 : 0);
-    whole_bytes = kLongUnroll * kWarpBytes >> (copies         ? 0
-                                               : sources <= 2 ? 1
-                                               : sources <= 4 ? 2
-                                                              : 3);
+    const u32 halvings = sources <= 2 ? 1 : sources <= 4 ? 2 : 3;
+    whole_bytes = kLongUnroll * kWarpBytes >> (copies ? 0 : halvings);
     short_bytes = copies ? kShortUnroll * kWarpBytes : kWarpBytes;
     whole_tiles = copies && bytes < kLongTransferBytes ? 0 : bytes >> first_of(whole_bytes);
     short_tiles = (bytes - short_at(0) + short_bytes - 1) >> first_of(short_bytes);
@@ -189,12 +194,8 @@ __device__ __noinline__ inline bool run_plain_transfers(const Step& step, u32& t
     const PlainTransfer plain(step, transfer);
     if (transfer.action == Action::kCopy) {
       copy_plainly(plain, queue, tiling);
-    } else if (step.recipe.type == DataType::kFloat32) {
-      sum_plainly<float>(plain, queue, tiling);
-    } else if (step.recipe.type == DataType::kBfloat16) {
-      sum_plainly<__nv_bfloat16>(plain, queue, tiling);
     } else {
-      sum_plainly<__half>(plain, queue, tiling);
+      with_plain_type(step.recipe, [&](auto zero) { sum_plainly<decltype(zero)>(plain, queue, tiling); });
     }
   }
   return has_rest;

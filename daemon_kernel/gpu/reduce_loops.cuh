@@ -9,7 +9,7 @@ namespace unjam::core {
 
 // Vectors that a thread reduces at once. Narrow types need more registers for their sums.
 __host__ __device__ constexpr u32 reduce_unroll(u64 element_bytes) {
-  return element_bytes < 4 ? 2 : 4;
+  return least<u32>(element_bytes, 4);
 }
 
 // For tails, and for averages that overflow.
@@ -32,7 +32,7 @@ __device__ __forceinline__ bool reduce_vectors(const Step& step, const Transfer&
                                                u32 end) {
   using Sum = typename Reduction<T>::Sum;
   constexpr u32 kUnroll = reduce_unroll(sizeof(T));
-  constexpr u32 kSourcesAtOnce = sizeof(T) == 1 ? 2 : 4;
+  constexpr u32 kSourcesAtOnce = 4;
   constexpr u32 kElements = kUnroll * sizeof(uint4) / sizeof(T);
   const Reduction<T> reduction(step.recipe, transfer.partial, transfer.action);
   ShiftedTile<kUnroll, false> tile(at, end);
