@@ -116,7 +116,7 @@ class Presence {
 
   // Helpers may be no use here: what is queued behind this instance can hold up their launch.
   UNJAM_PORTABLE bool lingers(u64 now_ns) const {
-    return own_.sees_stalled && quiet_ns(now_ns) < rank_.timing.linger_ns;
+    return own_.sees_stalled && now_ns - own_.started_ns < rank_.timing.linger_ns;
   }
 
   UNJAM_PORTABLE bool wait_is_over(u64 now_ns, bool holds_ticket) {
