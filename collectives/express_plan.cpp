@@ -39,12 +39,12 @@ ExpressPlan lay_out_express(const Operation& operation, const LaneShape& shape) 
       const u64 last_bytes = part_of(move.bytes, operation.tickets, operation.tickets - 1).bytes;
       if (slice_bytes > longest || last_bytes == 0) return {};
       plan.moves[plan.move_count++] = {narrowed(move.input_at),
-                             narrowed(move.output_at),
-                             low_half(move.bytes),
-                             static_cast<std::uint16_t>(slice_bytes),
-                             static_cast<u8>(move.from),
-                             static_cast<u8>(move.to),
-                             move.action};
+                                       narrowed(move.output_at),
+                                       low_half(move.bytes),
+                                       static_cast<std::uint16_t>(slice_bytes),
+                                       static_cast<u8>(move.from),
+                                       static_cast<u8>(move.to),
+                                       move.action};
       ++step.moves;
       step.from |= static_cast<u8>(move.from);
       step.to |= static_cast<u8>(move.to);

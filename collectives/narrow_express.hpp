@@ -43,7 +43,8 @@ class NarrowExpress : ExpressTicket<Team> {
       if (done == 0) team_.await_stream();
       if (is_real) own.read_input();
       if (done == 0) this->greet(Squad::kLink);
-      if (!this->await(step, Squad::kLink, is_real, patience_ns, [&] { return lacks(step, own); })) break;
+      if (!this->await(step, Squad::kLink, is_real, patience_ns, [&] { return lacks(step, own); }))
+        break;
       if (!is_real) own.disarm();
       for_items(step, own, [&](Item& item) {
         if (kOwnWords != 1) item.read_input(), land(step, item);

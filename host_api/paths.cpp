@@ -27,8 +27,8 @@ bool Submitter::can_go_direct(const Handover& handover) const {
   const bool is_crowded = handover.is_batch() && handover.tickets > blocks_for(handover.tickets);
   return !handover.async && handover.tickets <= kMaxDirectTickets &&
          std::ranges::none_of(handover.requests, [&](const Request& request) {
-           return request.tag ||
-                  (is_crowded && is_pairwise(request.operation.collective) && !is_narrow_express(request));
+           return request.tag || (is_crowded && is_pairwise(request.operation.collective) &&
+                                  !is_narrow_express(request));
          });
 }
 

@@ -195,7 +195,8 @@ __device__ __noinline__ inline bool run_plain_transfers(const Step& step, u32& t
     if (transfer.action == Action::kCopy) {
       copy_plainly(plain, queue, tiling);
     } else {
-      with_plain_type(step.recipe, [&](auto zero) { sum_plainly<decltype(zero)>(plain, queue, tiling); });
+      with_plain_type(step.recipe,
+                      [&](auto zero) { sum_plainly<decltype(zero)>(plain, queue, tiling); });
     }
   }
   return has_rest;

@@ -19,7 +19,8 @@ struct Share {
   template <class Tile, class Visit>
   __device__ __forceinline__ void for_tiles(Visit visit) const {
 #pragma unroll 1
-    for (u32 at = warp * Tile::kBytes; at < bytes; at += warps * Tile::kBytes) visit(Tile(at, bytes));
+    for (u32 at = warp * Tile::kBytes; at < bytes; at += warps * Tile::kBytes)
+      visit(Tile(at, bytes));
   }
 };
 
@@ -28,7 +29,8 @@ __device__ __forceinline__ void sum_share(const PlainTransfer& transfer, const S
   if (__popc(transfer.sources()) <= 4) {
     share.for_tiles<Tile<2, false>>([&](auto tile) { sum_plainly<T, 4>(transfer, tile); });
   } else {
-    share.for_tiles<Tile<1, false>>([&](auto tile) { sum_plainly<T, kMostPlainSources>(transfer, tile); });
+    share.for_tiles<Tile<1, false>>(
+        [&](auto tile) { sum_plainly<T, kMostPlainSources>(transfer, tile); });
   }
 }
 
@@ -41,7 +43,8 @@ __device__ __noinline__ inline bool run_short_step(const Step& step) {
   const bool is_busy = (busy >> warp_lane() & 1) != 0;
   const Transfer& own = step.transfers[is_busy ? warp_lane() : 0];
   __builtin_assume(__isShared(&own));
-  const bool fits = own.bytes < kShortTransferBytes && own.bytes % sizeof(uint4) == 0 && is_plain(step, own);
+  const bool fits =
+      own.bytes < kShortTransferBytes && own.bytes % sizeof(uint4) == 0 && is_plain(step, own);
   const u32 count = __popc(busy);
   if (__any_sync(~0U, is_busy && !fits) || count > kWarps) return false;
 
