@@ -67,8 +67,12 @@ __device__ __forceinline__ bool reduce_vectors(const Step& step, const Transfer&
 #pragma unroll 1
     for (; unfolded != unloaded; unfolded = without_first(unfolded)) {
       fold_in(first_of(unfolded), vectors[0]);
+      // With memcpy here, nvcc 13.0 moves only the first vector of a source.
 #pragma unroll
-      for (u32 i = 1; i < kSourcesAtOnce; ++i) memcpy(vectors[i - 1], vectors[i], sizeof values);
+      for (u32 i = 1; i < kSourcesAtOnce; ++i) {
+#pragma unroll
+        for (u32 row = 0; row < kUnroll; ++row) vectors[i - 1][row] = vectors[i][row];
+      }
     }
   }
 
