@@ -3,11 +3,10 @@
 // The daemon: what one block of an instance does from its launch until it leaves.
 //
 // Blocks need nothing from each other, so any one of them is enough for progress. Each serves every
-// pending call of its rank. A block of a direct job first tries its own share of that job, with
+// pending call of its rank. A block of a direct call first tries its own share of that call, with
 // no queue in between, and joins the others only if that stalls.
 
 #include "daemon_kernel/desk.hpp"
-#include "daemon_kernel/own_tickets.hpp"
 #include "daemon_kernel/presence.hpp"
 #include "scheduler/express_runner.hpp"
 #include "scheduler/runner.hpp"
@@ -30,8 +29,7 @@ struct WorkerNotes {
 // The team's shared memory.
 struct WorkerSpace {
   RunnerSpace runner;
-  NarrowExpressSpace express;
-  DirectTicket own;
+  ExpressSpace express;
   TaskQueueSpace queue;
   DeskSpace desk;
   PresenceSpace presence;
@@ -41,24 +39,24 @@ struct WorkerSpace {
 // Runs the express job that the desk has handed out.
 template <class Team>
 UNJAM_PORTABLE void run_from_desk(Team& team, WorkerSpace& space, const RankView& rank) {
-  const Submission& submission = space.desk.intake.submissions[0];
+  const Submission& submission = space.desk.submission;
   const Jobs jobs(rank);
   const auto finish = [&](Strand& strand, u64 turn) {
     release_strand(strand, turn);
     jobs.add(submission.job, 1, false);
   };
-  const bool done = run_express<false>(
-      team, space.runner.interpreter, space.express, submission.single, space.desk.intake.express,
-      0, Start::kAlone, patience_ns(rank.policy, rank.timing, 0, true), finish);
+  const bool done = run_express(team, space.runner.interpreter, space.express, submission.single,
+                                space.desk.express, 0, false,
+                                patience_ns(rank.policy, rank.timing, 0, true), finish);
   if (!done && team.leads()) jobs.announce(submission.job, kArrivalTried);
 }
 
 template <class Team>
 class Worker {
  public:
-  // The block has run so many of its own tickets, and has loaded the next.
+  // The block has run so many of its own tickets.
   UNJAM_PORTABLE Worker(Team& team, WorkerSpace& space, const Instance& instance, u32 block,
-                        OwnTickets<Team> own, u32 done)
+                        u32 done)
       : team_(team),
         space_(space),
         notes_(space.notes),
@@ -66,9 +64,9 @@ class Worker {
         rank_(instance.rank),
         presence_(space.presence, instance),
         runner_(team, space.runner, instance.rank.policy, instance.rank.timing),
-        own_(own),
         block_(block),
-        direct_(instance.job.direct) {
+        next_direct_(block + done * instance.blocks),
+        direct_(instance.role == Role::kRun && instance.job.direct) {
     if (team_.leads()) {
       notes_ = {team_.now_ns(), 0, 0, {}, false, false, false, !direct_, false};
       presence_.begin(notes_.relief_ns, done);
@@ -77,14 +75,10 @@ class Worker {
 
   UNJAM_PORTABLE void run() {
     if (!direct_) join_in();
-    for (bool is_first = true;; is_first = false) {
+    for (;;) {
       bool claimed = false;
       if (direct_ && !runner_.holds()) {
-        if (!is_first) {
-          if (own_.is_last()) return end_own_share();
-          own_.advance();
-          own_.load();
-        }
+        if (next_direct_ >= instance_.call.operation.tickets) break;
         claimed = claim_direct();
         if (!claimed) join_in();
       }
@@ -93,10 +87,11 @@ class Worker {
         claimed = look_around();
       }
       if (claimed) take_up();
+      team_.await_stream();
       if (!runner_.holds() || !run_ticket()) rest();
     }
     if (runner_.holds()) set_aside(StintEnd::kMoving);
-    if (team_.leads()) presence_.end(team_.now_ns());
+    if (team_.leads()) presence_.end(team_.now_ns(), block_);
   }
 
  private:
@@ -114,15 +109,6 @@ class Worker {
                      presence_.should_leave(team_.now_ns(), direct_, runner_.holds()));
   }
 
-  // Its last strand is still to be released.
-  UNJAM_PORTABLE void end_own_share() {
-    team_.await_stream();  // A ticket that failed may not have.
-    team_.about_to_leave();
-    if (!team_.leads()) return;
-    presence_.end_own_share(team_.now_ns(), block_,
-                            [&] { runner_.release(StintEnd::kDone, kFencedRelease); });
-  }
-
   UNJAM_PORTABLE void join_in() {
     direct_ = false;
     team_.await_stream();
@@ -131,17 +117,12 @@ class Worker {
   }
 
   UNJAM_PORTABLE bool claim_direct() {
-    const CallSpec& call = space_.own.call;
-    const u64 ticket = call.place.ticket + space_.own.index;
-    if (rank_in(team_, Squad::kClerk) == 0) {
-      space_.queue.claim = {call.lane, nullptr, ticket, Traits::of(call, 0), true};
-      runner_.describe(call, instance_.job, ticket, true);
-    }
-    team_.sync();
-    runner_.prepare();  // The stream's previous call may still have the strand.
+    const CallSpec& call = instance_.call;
+    const u64 ticket = call.place.ticket + next_direct_;
+    next_direct_ += instance_.blocks;
+    if (team_.leads()) space_.queue.claim = {call.lane, nullptr, ticket, Traits::of(call, 0), true};
     const auto claim = [&] { return poll_claim(*call.lane, call.shape.strands, ticket); };
-    return team_.any(team_.leads() && passes_by_stream_order(team_, rank_.timing.slice_ns,
-                                                             own_.is_in_batch(), claim));
+    return team_.any(team_.leads() && passes_by_stream_order(team_, rank_.timing.slice_ns, claim));
   }
 
   // Visits the desk if that is due, and claims the best ticket unless the one in hand should stay.
@@ -157,7 +138,7 @@ class Worker {
     if (team_.leads()) {
       notes_.found_nothing = !found.claimed && !runner_.holds();
       if (found.claimed) notes_.relieved = space_.queue.search.relief;
-      presence_.note_scan(found, team_.now_ns());
+      if (found.more) presence_.ask_for_help(team_.now_ns());
     }
     if (found.claimed && runner_.holds()) set_aside(StintEnd::kMoving);
     return found.claimed;
@@ -206,12 +187,12 @@ class Worker {
 
   UNJAM_PORTABLE void take_up() {
     const Claim& claim = space_.queue.claim;
-    if (claim.task != nullptr) {
-      if (team_.leads())
+    if (team_.leads()) {
+      if (claim.task == nullptr) {
+        runner_.describe(instance_.call, instance_.job, claim.ticket, claim.at_front);
+      } else {
         runner_.describe(claim.task->call, claim.task->job, claim.ticket, claim.at_front);
-      team_.sync();
-    }
-    if (team_.rank() == Team::kSize - 1) {
+      }
       const bool another = claim.lane != notes_.last.lane || claim.ticket != notes_.last.ticket;
       notes_.preempted = notes_.last_unfinished && another;
       if (notes_.preempted) rank_.count(Counter::kPreemptions);
@@ -219,7 +200,8 @@ class Worker {
       notes_.last_unfinished = false;
       notes_.taken_up_ns = team_.now_ns();
     }
-    runner_.take_up(direct_);
+    team_.sync();
+    runner_.take_up();
   }
 
   // Returns whether it got anywhere.
@@ -244,7 +226,7 @@ class Worker {
     // First, since the task may vanish with the strand's release.
     if (rank_.trace != nullptr && team_.leads()) {
       const Claim& claim = notes_.last;
-      const CallSpec& call = claim.task != nullptr ? claim.task->call : space_.own.call;
+      const CallSpec& call = claim.task != nullptr ? claim.task->call : instance_.call;
       const Operation& operation = call.operation;
       rank_.record({notes_.taken_up_ns,
                     team_.now_ns(),
@@ -259,8 +241,7 @@ class Worker {
                     operation.type,
                     {}});
     }
-    const bool ends_block = direct_ && is_final(end) && own_.is_last();
-    ends_block ? runner_.put_down(end) : runner_.let_go(end);
+    runner_.let_go(end);
   }
 
   UNJAM_PORTABLE void set_aside(StintEnd end) {
@@ -290,48 +271,32 @@ class Worker {
   const RankView& rank_;
   Presence presence_;
   Runner<Team> runner_;
-  OwnTickets<Team> own_;
   u32 block_;
+  u32 next_direct_;
   bool direct_;
 };
-
-// Tries the ticket that the block has loaded, after `done` others.
-template <bool kIsWide, class Team>
-UNJAM_PORTABLE bool run_own_express(Team& team, WorkerSpace& space, const Instance& instance,
-                                    const OwnTickets<Team>& own, u32 done) {
-  const RankView& rank = instance.rank;
-  if (!space.own.express.valid || space.own.call.operation.large != kIsWide) return false;
-  const auto finish = [&](Strand& strand, u64 turn) {
-    if (!own.is_last()) return release_strand(strand, turn);
-    team.about_to_leave();
-    Jobs(rank).end_block(instance.job, done + 1,
-                         [&] { release_strand(strand, turn, kFencedRelease); });
-  };
-  const Start start = own.is_in_batch() ? Start::kInBatch
-                      : done == 0       ? Start::kEarly
-                                        : Start::kAlone;
-  return run_express<kIsWide>(team, space.runner.interpreter, space.express, space.own.call,
-                              space.own.express, low_half(space.own.index), start,
-                              patience_ns(rank.policy, rank.timing, 0, true), finish);
-}
 
 // The body of the daemon kernel.
 template <class Team>
 UNJAM_PORTABLE void run_daemon(Team& team, WorkerSpace& space, const Instance& instance,
                                u32 block) {
-  OwnTickets<Team> own(team, space.own, instance, block);
+  const RankView& rank = instance.rank;
   u32 done = 0;  // Of the block's own tickets.
   UNJAM_NO_UNROLL
-  for (; instance.job.direct; own.advance(), ++done) {
-    own.load();
-    if (!run_own_express<false>(team, space, instance, own, done)) break;
-    if (own.is_last()) return;
+  for (u32 index = block; instance.express.valid; index += instance.blocks, ++done) {
+    const bool is_last = index + instance.blocks >= instance.call.operation.tickets;
+    const auto finish = [&](Strand& strand, u64 turn) {
+      if (!is_last) return release_strand(strand, turn);
+      Jobs(rank).end_block(instance.job, done + 1,
+                           [&] { release_strand(strand, turn, kFencedRelease); });
+    };
+    if (!run_express(team, space.runner.interpreter, space.express, instance.call, instance.express,
+                     index, done == 0, patience_ns(rank.policy, rank.timing, 0, true), finish)) {
+      break;
+    }
+    if (is_last) return;
   }
-  // Only a block's last ticket: in the loop, the calls that this makes would cost it its registers.
-  if (instance.job.direct && own.is_last() &&
-      run_own_express<true>(team, space, instance, own, done))
-    return;
-  Worker<Team>(team, space, instance, block, own, done).run();
+  Worker<Team>(team, space, instance, block, done).run();
 }
 
 }  // namespace unjam::core

@@ -34,9 +34,7 @@ add_library(
   monitor/survey.cpp
   monitor/threads.cpp
   monitor/witness.cpp
-  numbering.cpp
   nvtx.cpp
-  paths.cpp
   planning.cpp
   rank.cpp
   request.cpp

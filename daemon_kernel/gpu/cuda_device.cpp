@@ -58,9 +58,6 @@ class CudaDevice final : public Device {
     cudaFuncAttributes attributes{};
     check_cuda(cudaFuncGetAttributes(&attributes, post_kernel()), "load Unjam's kernels");
     check_cuda(cudaFuncGetAttributes(&attributes, daemon_kernel()), "load Unjam's kernels");
-    check_cuda(cudaFuncSetAttribute(daemon_kernel(), cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                    static_cast<int>(daemon_shared_bytes())),
-               "load Unjam's kernels");
     launches_early_ = attributes.ptxVersion >= 90;
   }
 
@@ -72,13 +69,13 @@ class CudaDevice final : public Device {
 
   void launch(const Instance& instance, Stream stream) override {
     // Set up while the stream's previous kernel is still running; the daemon waits for that itself.
-    // It reads its booking first, though.
-    const bool early = launches_early_ && instance.job.direct && !instance.job.books;
-    start_daemon(instance, stream, early);
+    const bool early = launches_early_ && instance.job.direct;
+    start(daemon_kernel(), instance.blocks, kBlockThreads, stream, early, instance);
   }
 
   void launch_background(const Instance& instance) override {
-    start_daemon(instance, seats_.at(instance.seat).get(), false);
+    start(daemon_kernel(), instance.blocks, kBlockThreads, seats_.at(instance.seat).get(), false,
+          instance);
   }
 
   void prepare_holders() override {
@@ -92,11 +89,11 @@ class CudaDevice final : public Device {
       before_holder_->extend(stream);
       before_holder_->follow(own);
     }
-    start_daemon(instance, own, false);
+    start(daemon_kernel(), instance.blocks, kBlockThreads, own, false, instance);
   }
 
-  void post(const RankView& rank, const Posting& posting, Stream stream) override {
-    start(post_kernel(), {1, 1, 0, stream, nullptr, 0}, rank, posting);
+  void post(const RankView& rank, const JobRef& job, Stream stream) override {
+    start(post_kernel(), 1, 1, stream, false, rank, job);
   }
 
   void initialize(void* to, const void* from, u64 bytes) override {
@@ -115,18 +112,14 @@ class CudaDevice final : public Device {
   }
 
  private:
-  void start_daemon(const Instance& instance, Stream stream, bool early) {
+  template <class... Arguments>
+  void start(const void* kernel, u32 blocks, u32 threads, Stream stream, bool early,
+             const Arguments&... arguments) {
+    const CudaScope scope(context_);
     cudaLaunchAttribute attribute{};
     attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attribute.val.programmaticStreamSerializationAllowed = 1;
-    start(daemon_kernel(),
-          {instance.blocks, kBlockThreads, daemon_shared_bytes(), stream, &attribute, early},
-          instance);
-  }
-
-  template <class... Arguments>
-  void start(const void* kernel, const cudaLaunchConfig_t& config, const Arguments&... arguments) {
-    const CudaScope scope(context_);
+    const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), 0, stream, &attribute, early};
     std::array<void*, sizeof...(Arguments)> pointers{const_cast<Arguments*>(&arguments)...};
     check_cuda(cudaLaunchKernelExC(&config, kernel, pointers.data()), "launch the daemon");
   }
