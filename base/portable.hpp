@@ -8,15 +8,18 @@
 //   kSize, rank(), leads()   the team's size, this thread's index, and whether that is 0
 //   sync()                   a barrier, which also orders the team's memory accesses
 //   any(bool), max(u64)      a barrier that returns a vote to every thread
+//   merge(u32)               the same for the union of sets of bits
+//   sync_without_couriers()  a barrier among the other squads, which the couriers walk past
 //   now_ns()                 a monotonic clock; threads may read different values
 //   pause(waited_ns)         what to do between two polls
 //   rest(quiet_ns)           the same for a worker that has nothing to run
-//   move(Step)               the copy-and-reduce loops
+//   move(Step)               the copy-and-reduce loops, and a barrier; another must precede them
 //   prefetch(input, bytes)   a hint, from one thread, that the next move reads this
 //   kStartsEarly             the team may start while its stream's previous kernel still runs
 //   await_stream()           waits for that kernel; only the daemon's own memory is safe before
 //   all_peers_arrived()      a hint that the call in hand no longer depends on a late rank
 //   serve_others()           from now on, that hint may be about another stream's call
+//   about_to_leave()         a hint, after await_stream(), that the team will wait for nothing more
 
 #include <cstddef>
 #include <cstdint>
@@ -83,6 +86,34 @@ UNJAM_PORTABLE constexpr Set without_first(Set set) {
 template <class Team>
 UNJAM_PORTABLE constexpr u32 next_of_few(u32 index) {
   return Team::kSize >= 2 * kMaxRanks ? ~0U : index + Team::kSize;
+}
+
+// On a block, different warps do different chores side by side. This is where each squad starts.
+enum class Squad : u32 {
+  kLink = 0,  // These three have a thread for each peer.
+  kCouriers = kMaxRanks,
+  kHeaders = 2 * kMaxRanks,
+  kClerk = 3 * kMaxRanks,  // One thread.
+  kMoves = 4 * kMaxRanks,
+  kStrands = 6 * kMaxRanks,
+};
+
+// Too large to be a peer, a move or a strand if the thread is in another squad.
+template <class Team>
+UNJAM_PORTABLE u32 rank_in(Team& team, Squad squad) {
+  return (team.rank() - static_cast<u32>(squad)) % Team::kSize;
+}
+
+// Copies a record with a thread for each word, from the team's warp `first_warp` on.
+template <class Team, class Record>
+UNJAM_PORTABLE void copy_words(Team& team, Record& to, const Record& from, u32 first_warp) {
+  static_assert(sizeof(Record) % sizeof(u64) == 0 && alignof(Record) >= alignof(u64));
+  static_assert(sizeof(Record) / sizeof(u64) <= 2 * u64{kMaxRanks});
+  if constexpr (Team::kSize == 1) {
+    to = from;
+  } else if (const u32 i = team.rank() - 32 * first_warp; i < sizeof(Record) / sizeof(u64)) {
+    reinterpret_cast<u64*>(&to)[i] = reinterpret_cast<const u64*>(&from)[i];
+  }
 }
 
 UNJAM_PORTABLE constexpr u64 pack(u32 high, u32 low) { return u64{high} << 32 | low; }

@@ -16,7 +16,7 @@ constexpr u64 kLargeSparseCallBytes = 8 * kKiB;
 // What the busiest rank does, in bytes, and how the plan is laid out in time.
 struct Load {
   u64 link = 0;
-  u64 written = 0;
+  u64 touched = 0;  // Read and written.
   u64 longest_move = 0;
   u32 hops = 1;
   u32 stride = 1;
@@ -33,7 +33,9 @@ class Tally {
   void add(const Move& move, u64 beyond) {
     sent_ += move.bytes * std::popcount(move.to & beyond);
     received_ += move.bytes * std::popcount(move.from & beyond);
-    written_ += move.bytes * (std::popcount(move.to) + (move.output_at != kNowhere ? 1 : 0));
+    const int own_buffers =
+        (move.input_at != kNowhere ? 1 : 0) + (move.output_at != kNowhere ? 1 : 0);
+    touched_ += move.bytes * (std::popcount(move.from) + std::popcount(move.to) + own_buffers);
     senders_ |= move.from & beyond;
     load_.longest_move = most(load_.longest_move, move.bytes);
     load_.hops = most(load_.hops, move.phase);
@@ -42,14 +44,14 @@ class Tally {
   void end_rank() {
     load_.is_crowded |= std::popcount(std::exchange(senders_, 0)) > 2;
     load_.link = most(load_.link, most(sent_, received_));
-    load_.written = most(load_.written, std::exchange(written_, 0));
+    load_.touched = most(load_.touched, std::exchange(touched_, 0));
   }
 
  private:
   Load& load_;
   u64 sent_ = 0;
   u64 received_ = 0;
-  u64 written_ = 0;
+  u64 touched_ = 0;
   u64 senders_ = 0;
 };
 
@@ -174,7 +176,9 @@ PlanChoice estimate(const PlanRequest& request, Algorithm algorithm) {
   const bool large = is_large(request);
 
   // A call spreads over as many strands as it can keep busy.
-  const u64 worth_a_ticket = large ? rates.least_wide_slice : shape.narrow_bytes;
+  const u64 tagged_slice = shape.tagged ? u64{rates.least_tagged_slots} * shape.wide_bytes : 0;
+  const u64 worth_a_ticket =
+      large ? most(rates.least_wide_slice, tagged_slice) : shape.narrow_bytes;
   const u64 slices = least<u64>(most<u64>(divide_up(load.longest_move, worth_a_ticket), 1),
                                 most(shape.strands / load.legs, 1U));
   const u64 tickets = slices * load.legs;
@@ -185,9 +189,9 @@ PlanChoice estimate(const PlanRequest& request, Algorithm algorithm) {
       static_cast<double>(least<u64>(tickets, least<u32>(rates.workers, shape.strands)));
   const double flag_factor = large ? 1 : 2;
   const double link_rate = rates.link_bytes_per_ns * (load.is_crowded ? rates.crowded_share : 1);
-  const double transfer_ns =
-      flag_factor * most(static_cast<double>(load.link) / link_rate,
-                         static_cast<double>(load.written) / (workers * rates.worker_bytes_per_ns));
+  const double link_ns = static_cast<double>(load.link) / link_rate;
+  const double work_ns = static_cast<double>(load.touched) / (workers * rates.worker_bytes_per_ns);
+  const double transfer_ns = flag_factor * most(link_ns, work_ns);
   // The transfer is spread over the steady steps, and filling the pipeline adds more of the same.
   const double step_ns =
       (large ? rates.wide_step_ns : rates.narrow_step_ns) * static_cast<double>(tickets) / workers +

@@ -10,14 +10,11 @@
 
 namespace unjam::core {
 
-// Calls whose buffers hold more than this get wide staging.
-constexpr u64 kLargeCallBytes = 64 * kKiB;
-
 // Round figures for each kind of link, not measurements of the machine at hand: every member must
 // arrive at the same choice. A rate of 1 is 1 GB/s.
 struct Rates {
   double link_bytes_per_ns;    // Into one rank or out of it; on a network, one host.
-  double worker_bytes_per_ns;  // What one worker can write.
+  double worker_bytes_per_ns;  // What one worker can read and write, together.
   double narrow_step_ns;
   double wide_step_ns;
   u32 workers;
@@ -25,14 +22,17 @@ struct Rates {
   // Past this, a call in which all members wait for each other anyway goes wide.
   u64 most_flagged_bytes = kLargeCallBytes;
   u64 least_wide_slice = 4 * kKiB;  // That is worth a ticket.
+  // Tagged calls come many at a time, and each ticket pays for a way through the task queue. So
+  // theirs are so many slots long.
+  u32 least_tagged_slots = 0;
 };
 
-constexpr Rates kGpuPeerRates{200, 40, 1500, 3000, 16};
-constexpr Rates kGpuHostRates{20, 40, 4000, 6000, 16};
+constexpr Rates kGpuPeerRates{200, 60, 1500, 3000, 16, 1, kLargeCallBytes, 4 * kKiB, 4};
+constexpr Rates kGpuHostRates{20, 60, 4000, 6000, 16};
 // A release costs a processor nothing, and flagged words keep it from using its vectors.
-constexpr Rates kCpuRates{10, 10, 500, 500, 1, 1, 256, 1024 * kKiB};
+constexpr Rates kCpuRates{10, 20, 500, 500, 1, 1, 256, 1024 * kKiB};
 // Flows that meet at a switch's port overrun its queue.
-constexpr Rates kNetworkRates{3, 40, 20'000, 15'000, 16, 0.75};
+constexpr Rates kNetworkRates{3, 60, 20'000, 15'000, 16, 0.75};
 
 struct PlanRequest {
   Collective collective;

@@ -10,7 +10,12 @@ u32 narrowed(u64 at) { return at == kNowhere ? ExpressMove::kNone : low_half(at)
 }  // namespace
 
 ExpressPlan lay_out_express(const Operation& operation, const LaneShape& shape) {
-  if (operation.large || relays(operation.algorithm) || shape.members > kExpressMembers) return {};
+  if (operation.collective == Collective::kAllToAllUneven || relays(operation.algorithm) ||
+      shape.members > kExpressMembers) {
+    return {};
+  }
+  const u32 longest =
+      operation.large ? least(shape.wide_bytes, kLongestExpressSlice) : shape.narrow_bytes;
   const Plan whole{operation.collective,
                    operation.algorithm,
                    shape.members,
@@ -21,33 +26,32 @@ ExpressPlan lay_out_express(const Operation& operation, const LaneShape& shape) 
                    operation.count * size_of(operation.type),
                    nullptr};
   ExpressPlan plan{};
-  u8 count = 0;
   ExpressStep step{};
   for (u8 phase = 0; phase < kExpressSteps; ++phase) {
     const auto from_before = static_cast<u8>(step.from_before | step.from);
     const auto to_before = static_cast<u8>(step.to_before | step.to);
-    step = {count, 0, 0, 0, from_before, to_before, false};
+    step = {plan.move_count, 0, 0, 0, from_before, to_before, false};
     for (u32 i = 0; i < move_count(whole); ++i) {
       const Move move = move_of(whole, i);
       plan.sources |= static_cast<u8>(move.from);
       if (move.phase != phase || move.bytes == 0) continue;
       const u64 slice_bytes = part_of(move.bytes, operation.tickets, 0).bytes;
       const u64 last_bytes = part_of(move.bytes, operation.tickets, operation.tickets - 1).bytes;
-      if (slice_bytes > shape.narrow_bytes || last_bytes == 0) return {};
-      plan.moves[count++] = {narrowed(move.input_at),
-                             narrowed(move.output_at),
-                             low_half(move.bytes),
-                             static_cast<std::uint16_t>(slice_bytes),
-                             static_cast<u8>(move.from),
-                             static_cast<u8>(move.to),
-                             move.action};
+      if (slice_bytes > longest || last_bytes == 0) return {};
+      plan.moves[plan.move_count++] = {narrowed(move.input_at),
+                                       narrowed(move.output_at),
+                                       low_half(move.bytes),
+                                       static_cast<std::uint16_t>(slice_bytes),
+                                       static_cast<u8>(move.from),
+                                       static_cast<u8>(move.to),
+                                       move.action};
       ++step.moves;
       step.from |= static_cast<u8>(move.from);
       step.to |= static_cast<u8>(move.to);
       step.takes |= move.from != 0 || move.action != Action::kCopy;
       plan.step_count = phase + 1;
     }
-    if (step.moves * shape.narrow_bytes > 8 * kExpressWords) return {};
+    if (!operation.large && step.moves * shape.narrow_bytes > 8 * kExpressWords) return {};
     plan.steps[phase] = step;
   }
   // A ticket looks at the headers that have come, even if it takes nothing.

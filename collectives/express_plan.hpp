@@ -1,6 +1,6 @@
 #pragma once
 
-// A plan that the host has laid out step by step, for a small call whose every move is one narrow
+// A plan that the host has laid out step by step, for a call whose every move is one short
 // chunk. Working that out on the GPU would take longer than the call itself.
 
 #include <array>
@@ -12,8 +12,10 @@ namespace unjam::core {
 
 constexpr u32 kExpressMembers = 8;
 constexpr u32 kExpressSteps = 3;
-// The eight-byte words of all moves in one step.
+// The eight-byte words of all moves in one narrow step.
 constexpr u32 kExpressWords = 512;
+// Past this, the Interpreter's own time hardly counts.
+constexpr u32 kLongestExpressSlice = 48 * kKiB;
 
 struct ExpressMove {
   static constexpr u32 kNone = ~0U;
@@ -40,12 +42,13 @@ struct alignas(8) ExpressStep {
 struct alignas(8) ExpressPlan {
   bool valid;
   u8 step_count;
+  u8 move_count;
   u8 sources;
   std::array<ExpressStep, kExpressSteps> steps;
   std::array<ExpressMove, std::size_t{2} * kExpressMembers> moves;
 };
 
-// Not valid unless the operation qualifies.
+// Not valid unless the operation qualifies. A large one's needs all members to be near.
 ExpressPlan lay_out_express(const Operation& operation, const LaneShape& shape);
 
 }  // namespace unjam::core

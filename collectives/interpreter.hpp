@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "collectives/express_plan.hpp"
 #include "collectives/helm.hpp"
 #include "collectives/loans.hpp"
 #include "collectives/plan.hpp"
@@ -38,6 +39,7 @@ enum class Progress : u8 {
   kBlocked,
   kDone,
   kMismatch,
+  kInterrupted,
   kSteered,  // The ticket has not started, and must be opened again for Bearing::course.
 };
 
@@ -56,15 +58,17 @@ struct InterpreterSpace {
   ListedTicket listed;  // This and the next are for Algorithm::kListed.
   Move* listed_moves;
   Bearing bearing;
-  Step step;
+  // By the link's side, like the transfers. WideExpress has one for each of its steps.
+  std::array<Step, kExpressSteps> steps;
+  u32 move_count;
   u32 stride;
   u32 wide_chunk_bytes;
+  u32 own_offer;
   std::array<Move, kMaxMoves> moves;
-  std::array<Transfer, kMaxMoves> transfers;
+  std::array<std::array<Transfer, kMaxMoves>, 2> transfers;
   std::array<PeerSplit, kMaxRanks> splits;
   std::array<u64, kMaxRanks> scale;
   std::array<u32, kMaxRanks> offer;
-  std::array<u8, kMaxRanks> is_source;
 };
 
 template <class Team>
@@ -73,12 +77,11 @@ class Interpreter {
   UNJAM_PORTABLE Interpreter(Team& team, InterpreterSpace& space)
       : team_(team), space_(space), link_(team, space.link, space.work.end) {}
 
-  // Takes up space.work, which the team has synced on, from where `saved` left it.
-  UNJAM_PORTABLE void open(const Cursor& saved) {
+  // Lays out space.work, which the team has synced on. That needs no claim on its strand.
+  UNJAM_PORTABLE void plan() {
     const Assignment& work = space_.work;
-    cursor_.step = saved.step, cursor_.wide = saved.wide;
-    met_ = selected_ = false;
-    link_.open();
+    selected_ = false;
+    link_.clear();
     if (work.operation.splits != nullptr) {
       UNJAM_NO_UNROLL
       for (u32 p = 0; p < members(); ++p) {
@@ -89,23 +92,37 @@ class Interpreter {
     const Plan plan = plan_of(work);
     const ListedTicket& listed = space_.listed;
     const u32 moves = is_listed() ? listed.move_count : move_count(plan);
-    if (team_.leads()) {
+    if (rank_in(team_, Squad::kClerk) == 0) {
       space_.stride = is_listed() ? listed.stride : stride_of(plan);
-      space_.step = step_of(moves);
+      space_.move_count = moves;
+      for (u32 side = 0; side < 2; ++side) space_.steps[side] = step_of(moves, side);
       space_.wide_chunk_bytes = shape().wide_bytes;
     }
-    for (u32 i = team_.rank(); i < moves; i = next_of_few<Team>(i)) {
+    for (u32 i = rank_in(team_, Squad::kMoves); i < moves; i = next_of_few<Team>(i)) {
       space_.moves[i] = is_listed() ? cut_to_size(fetch_alone(space_.listed_moves[i]), listed,
                                                   plan.bytes, plan.tickets, plan.ticket)
                                     : move_of(plan, i);
     }
+  }
+
+  // For a team with time to spare after plan(): sets up the step that most likely comes first.
+  UNJAM_PORTABLE void guess_first_step() {
+    if (space_.work.loans) return;  // Those depend on the link and on the peers.
+    cursor_.wide = true;
     team_.sync();
-    for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
-      // All members have a tagged call by now, so hearing from each of them costs a sender little.
-      u64 sources = shape().tagged ? all_of(members()) : only(shape().self);
-      UNJAM_NO_UNROLL
-      for (u32 i = 0; i < space_.step.count; ++i) sources |= space_.moves[i].from;
-      space_.is_source[p] = contains(sources, p) ? 1 : 0;
+    select(1, link_.side());
+    selected_ = true;
+  }
+
+  // Takes up the planned ticket from where `saved` left it. The caller syncs the team before the
+  // first step.
+  UNJAM_PORTABLE void open(const Cursor& saved) {
+    cursor_.step = saved.step, cursor_.wide = saved.wide;
+    met_ = has_greeted_ = false;
+    link_.open();
+    if (selected_ && (cursor_.step != 0 || uses_wide() != space_.work.operation.large)) {
+      selected_ = false;
+      link_.clear();
     }
   }
 
@@ -122,50 +139,52 @@ class Interpreter {
 
   UNJAM_PORTABLE bool has_started() const { return cursor_.step != 0; }
 
-  // These two are for after kMoved. The second does advance()'s next barrier early.
+  // For after kMoved.
   UNJAM_PORTABLE bool has_moved_widely() const { return cursor_.step > 1 && uses_wide(); }
-  UNJAM_PORTABLE void look_ahead() { select(); }
 
-  // After kBlocked, at least one thread's watch is set.
-  UNJAM_PORTABLE Progress advance(Watch& watch) {
+  // After kBlocked, at least one thread's watch is set. If any thread `interrupts`, no data moves.
+  //
+  // Between two wide steps the squads work side by side, and meet in a single vote: the couriers
+  // publish the last step while others compare headers and poll the link.
+  UNJAM_PORTABLE Progress advance(Watch& watch, bool interrupts = false) {
     watch = {};
     if (!has_started()) return greet(watch);
     // Where chunks depend on the peers, a negotiation comes first. Otherwise sending starts at
     // once.
     const Operation& operation = space_.work.operation;
-    const bool negotiates = !met_ && operation.large && (!cursor_.wide || operation.lends_all);
-    if (negotiates) {
-      if (const Progress progress = meet(watch, true); progress != Progress::kMoved)
-        return progress;
-    }
-    if (!selected_) select();
-    if (!met_ && (takes_ || !unfinished_)) {
-      if (const Progress progress = meet(watch, false); progress != Progress::kMoved)
-        return progress;
-    }
-    if (!unfinished_) {
-      if (lends()) {
-        watch = link_.poll_borrowers();
-        if (team_.any(static_cast<bool>(watch))) return Progress::kBlocked;
-      }
-      link_.report(turn() + 1);
-      cursor_.step = 0;
-      return Progress::kDone;
+    if (!met_ && operation.large && (!cursor_.wide || operation.lends_all)) {
+      if (const Progress progress = negotiate(watch); progress != Progress::kMoved) return progress;
     }
     const bool wide = uses_wide();
+    if (!selected_) select(cursor_.step, link_.side());
+    Watch header;
+    u32 news = outlook_ | (interrupts ? kInterrupts : 0) | (met_ ? 0 : read_headers(header, false));
+    if (!selected_ || !met_) wide ? team_.sync_without_couriers() : team_.sync();
+    selected_ = true;
     watch = link_.poll(wide);
-    if (team_.any(static_cast<bool>(watch))) return Progress::kBlocked;
-    team_.move(space_.step);
-    watch = {};  // It is empty already; saying so frees its registers for the move.
-    team_.sync();
-    if (space_.step.borrows) {
-      watch = link_.poll_recalls();
+    news = team_.merge(news | (watch ? kLacksLink : 0));
+
+    if (!met_) {
+      if ((news & kDiffers) != 0) return Progress::kMismatch;
+      const bool is_due = (news & (kTakes | kGoesOn)) != kGoesOn;
+      if (is_due && (news & kLacksHeader) != 0) {
+        if (header) watch = header;
+        return Progress::kBlocked;
+      }
+      if (is_due || (news & kIsAbsent) == 0) note_meeting(news);
+    }
+    if ((news & kInterrupts) != 0) return Progress::kInterrupted;
+    if ((news & kLacksLink) != 0) return Progress::kBlocked;
+    if ((news & kUnfinished) != 0) {
+      if (!run_step(watch, (news & kGoesOn) != 0)) return Progress::kBlocked;
+      if ((news & kGoesOn) != 0 || lends()) return Progress::kMoved;
+    } else if (lends()) {
+      watch = link_.poll_borrowers();
       if (team_.any(static_cast<bool>(watch))) return Progress::kBlocked;
     }
-    link_.commit(wide, writes_notes(), turn());
-    ++cursor_.step;
-    selected_ = false;
-    return Progress::kMoved;
+    link_.report(turn() + 1);
+    cursor_.step = 0;
+    return Progress::kDone;
   }
 
   // Whether any header that has come by now differs. Members whose plans differ may each be waiting
@@ -192,6 +211,20 @@ class Interpreter {
   }
 
  private:
+  // What the squads vote on. Of the cursor's step:
+  static constexpr u32 kUnfinished = 1U << 0;  // It or a later one has a chunk.
+  static constexpr u32 kGoesOn = 1U << 1;      // A later one has.
+  static constexpr u32 kTakes = 1U << 2;       // It needs its sources' headers.
+  static constexpr u32 kLacksLink = 1U << 3;
+  static constexpr u32 kInterrupts = 1U << 4;
+  // Of some member:
+  static constexpr u32 kIsAbsent = 1U << 5;
+  static constexpr u32 kLacksHeader = 1U << 6;  // It is absent, and needed.
+  static constexpr u32 kDiffers = 1U << 7;
+  static constexpr u32 kHasNoOffer = 1U << 8;
+  static constexpr u32 kLends = 1U << 9;
+  static constexpr u32 kStages = 1U << 10;
+
   UNJAM_PORTABLE const LaneShape& shape() const { return space_.work.end.shape; }
   UNJAM_PORTABLE u32 members() const { return shape().members; }
   UNJAM_PORTABLE u32 turn() const { return low_half(space_.work.turn); }
@@ -209,11 +242,11 @@ class Interpreter {
             space_.splits.data()};
   }
 
-  UNJAM_PORTABLE Step step_of(u32 moves) const {
+  UNJAM_PORTABLE Step step_of(u32 moves, u32 side) const {
     const Operation& operation = space_.work.operation;
     const u16 group_size = is_listed() ? space_.listed.members : shape().members;
     const bool relayed = is_listed() ? space_.listed.relayed : relays(operation.algorithm);
-    return {space_.transfers.data(),
+    return {space_.transfers[side].data(),
             space_.link.source.data(),
             space_.link.target.data(),
             moves,
@@ -279,61 +312,71 @@ class Interpreter {
       watch = link_.poll_header_room(p, turn());
     }
     if (team_.any(static_cast<bool>(watch))) return Progress::kBlocked;
-    if (work.operation.large && !cursor_.wide) {
+    const bool offers = work.operation.large && !cursor_.wide;
+    if (offers) {
       // One thread reads it, since it may change and all members must get the same. Pairs with the
       // host's release in Groups::offer_staging.
-      if (team_.leads()) space_.offer[0] = low_half(system_atomic(work.offer->near).load(kAcquire));
+      if (team_.leads())
+        space_.own_offer = low_half(system_atomic(work.offer->near).load(kAcquire));
       team_.sync();
     }
-    const u32 offer = work.operation.large && !cursor_.wide ? space_.offer[0] : 0;
-    for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
+    // The others set up the first step meanwhile.
+    for (u32 p = rank_in(team_, Squad::kCouriers); p < members(); p = next_of_few<Team>(p)) {
+      team_.await_stream();
       Header header{signature(&PeerSplit::input_bytes, p),
                     scale_of(work.operation),
                     work.place.history,
-                    offer,
+                    offers ? space_.own_offer : 0,
                     work.loans && link_.is_near(p),
                     work.operation.lends_all,
                     work.operation.shares};
       if (work.operation.steered) header.signature.course = space_.bearing.course;
       link_.write_header(p, turn(), cuda::std::bit_cast<HeaderWords>(header));
+      if (p == shape().self) space_.scale[p] = header.scale;
     }
-    team_.sync();
     cursor_.step = 1;
+    has_greeted_ = true;
     return Progress::kMoved;
   }
 
-  // Compares every header that is there, and waits for those of the members whose data it takes.
-  // To go wide it needs all, and an offer in each: every member then draws the same conclusion. A
-  // lane that holds just some of its group has its offers from the start.
-  UNJAM_PORTABLE Progress meet(Watch& watch, bool negotiates) {
-    bool differs = false;
-    bool absent = false;
-    bool lacks_offer = false;
-    bool borrows = false;
-    bool stages = false;
-    for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
+  // All members have a tagged call by now, so hearing from each of them costs a sender little.
+  UNJAM_PORTABLE bool needs_header_of(u32 peer) const {
+    u64 sources = shape().tagged ? only(peer) : only(shape().self);
+    UNJAM_NO_UNROLL
+    for (u32 i = 0; i < space_.move_count; ++i) sources |= space_.moves[i].from;
+    return contains(sources, peer);
+  }
+
+  // Compares every header that is there, and returns this thread's news. A ticket needs those of
+  // the members whose data it takes, and a negotiation needs all.
+  UNJAM_PORTABLE u32 read_headers(Watch& watch, bool negotiates) {
+    u32 news = 0;
+    for (u32 p = rank_in(team_, Squad::kHeaders); p < members(); p = next_of_few<Team>(p)) {
+      const bool is_self = p == shape().self;
+      if (is_self && has_greeted_ && !negotiates) continue;  // A courier may still be writing it.
       Header header{};
       if (const Watch missing = read(p, header)) {
-        absent = true;
-        if (negotiates || space_.is_source[p] != 0) watch = missing;
+        news |= kIsAbsent;
+        if (negotiates || needs_header_of(p)) watch = missing, news |= kLacksHeader;
         continue;
       }
-      differs |= !agrees(p, header);
-      lacks_offer |= header.offer == 0;
       space_.scale[p] = header.scale;
       space_.offer[p] = header.offer;
-      space_.link.has_notes[p] = (header.lends | header.shares) != 0 && p != shape().self;
-      borrows |= header.lends != 0 && p != shape().self;
-      stages |= header.lends_all == 0;
+      space_.link.has_notes[p] = (header.lends | header.shares) != 0 && !is_self;
+      news |= (agrees(p, header) ? 0 : kDiffers) | (header.offer == 0 ? kHasNoOffer : 0) |
+              (header.lends != 0 && !is_self ? kLends : 0) | (header.lends_all == 0 ? kStages : 0);
     }
-    if (team_.any(differs || absent)) {
-      if (team_.any(differs)) return Progress::kMismatch;
-      if (team_.any(static_cast<bool>(watch))) return Progress::kBlocked;
-    } else if (!is_listed()) {  // Its lane may hold just some of the group.
-      team_.all_peers_arrived();
-    }
-    met_ = true;
-    if (negotiates && !cursor_.wide && !team_.any(lacks_offer)) {
+    return news;
+  }
+
+  // To go wide, a strand needs an offer in every header: all members then draw the same conclusion.
+  // A lane that holds just some of its group has its offers from the start.
+  UNJAM_PORTABLE Progress negotiate(Watch& watch) {
+    team_.sync();
+    const u32 news = team_.merge(read_headers(watch, true));
+    if ((news & kDiffers) != 0) return Progress::kMismatch;
+    if ((news & kLacksHeader) != 0) return Progress::kBlocked;
+    if (!cursor_.wide && (news & kHasNoOffer) == 0) {
       cursor_.wide = true;
       acquire_peer_memory();
       for (u32 p = team_.rank(); p < members(); p = next_of_few<Team>(p)) {
@@ -342,16 +385,39 @@ class Interpreter {
             peer.is_far ? slots_to_far_members() : peer.heap + (space_.offer[p] - 1) * kHeapGrain;
       }
     }
-    if (!uses_wide()) return Progress::kMoved;
-    if (team_.any(borrows)) {
-      acquire_peer_memory();
-      if (team_.leads()) space_.step.borrows = true;
-    }
-    if (space_.work.operation.lends_all && !team_.any(stages)) {
+    if ((news & kStages) == 0) {
       if (team_.leads()) space_.wide_chunk_bytes = kSlotsInALentChunk * shape().wide_bytes;
       team_.sync();
     }
+    note_meeting(news);
     return Progress::kMoved;
+  }
+
+  UNJAM_PORTABLE void note_meeting(u32 news) {
+    met_ = true;
+    // A listed call's lane may hold just some of the group.
+    if ((news & kIsAbsent) == 0 && !is_listed()) team_.all_peers_arrived();
+    if ((news & kLends) == 0 || !uses_wide()) return;
+    acquire_peer_memory();
+    if (team_.leads()) space_.steps[0].borrows = space_.steps[1].borrows = true;
+    team_.sync();
+  }
+
+  // Returns whether the step counts. The squad that sets up the next one joins in late.
+  UNJAM_PORTABLE bool run_step(Watch& watch, bool goes_on) {
+    team_.await_stream();
+    if (goes_on) select(cursor_.step + 1, link_.side() ^ 1);
+    team_.move(space_.steps[link_.side()]);
+    watch = {};  // It is empty already; saying so frees its registers for the move.
+    selected_ = false;
+    if (space_.steps[0].borrows) {
+      watch = link_.poll_recalls();
+      if (team_.any(static_cast<bool>(watch))) return false;
+    }
+    uses_wide() ? link_.commit_wide(writes_notes()) : link_.commit_narrow(turn());
+    ++cursor_.step;
+    selected_ = goes_on;
+    return true;
   }
 
   UNJAM_PORTABLE std::byte* slots_to_far_members() const {
@@ -360,61 +426,57 @@ class Interpreter {
     return cuda::std::bit_cast<std::byte*>(far + shape().staging_bytes());
   }
 
-  // Works out the chunks of the cursor's step.
-  UNJAM_PORTABLE void select() {
+  // Works out the chunks of a cursor's `step`, and this thread's outlook.
+  UNJAM_PORTABLE void select(u64 step, u32 side) {
     const Operation& operation = space_.work.operation;
     const u32 chunk_bytes = uses_wide() ? space_.wide_chunk_bytes : shape().narrow_bytes;
-    bool unfinished = false;
-    bool takes = false;
-    // The last threads do this, while the first may still be publishing the step before.
-    for (u32 i = Team::kSize - 1 - team_.rank(); i < space_.step.count; i = next_of_few<Team>(i)) {
+    u32 news = 0;
+    for (u32 i = rank_in(team_, Squad::kMoves); i < space_.move_count; i = next_of_few<Team>(i)) {
       const Move& move = space_.moves[i];
-      const Chunk chunk = chunk_in_step(move, cursor_.step - 1, space_.stride, chunk_bytes);
-      Transfer& transfer = space_.transfers[i];
-      unfinished |= !chunk.done;
+      const Chunk chunk = chunk_in_step(move, step - 1, space_.stride, chunk_bytes);
+      Transfer& transfer = space_.transfers[side][i];
       transfer.bytes = chunk.bytes;
+      if (chunk.done) continue;
+      news |= kUnfinished | (chunk.offset + chunk.bytes != move.bytes ? kGoesOn : 0);
       if (chunk.bytes == 0) continue;
-      takes |= move.from != 0 || move.action != Action::kCopy;
+      if (move.from != 0 || move.action != Action::kCopy) news |= kTakes;
       transfer = {nullptr, nullptr, move.from, move.partial, move.to, chunk.bytes, move.action};
       if (move.input_at != kNowhere)
         transfer.input = operation.input + move.input_at + chunk.offset;
       if (move.output_at != kNowhere) {
         transfer.output = operation.output + move.output_at + chunk.offset;
       }
-      if (move.action == Action::kCopy && transfer.output == transfer.input) {
-        transfer.output = nullptr;  // In place, and already there.
-      }
+      transfer.spare_copy_in_place();
       for (u64 rest = move.from; rest != 0; rest = without_first(rest)) {
-        space_.link.take_bytes[first_of(rest)] = chunk.bytes;
+        link_.traffic_with(first_of(rest), side).take_bytes = chunk.bytes;
       }
       for (u64 rest = move.to; rest != 0; rest = without_first(rest)) {
-        space_.link.send_bytes[first_of(rest)] = chunk.bytes;
+        link_.traffic_with(first_of(rest), side).send_bytes = chunk.bytes;
       }
-      if (writes_notes()) write_notes(move, chunk, transfer);
+      if (writes_notes()) write_notes(move, chunk, transfer, side);
       // Only the first moves: warps start on them while the rest could still be fetched.
       if (i <= 2 && transfer.input != nullptr && (transfer.to != 0 || transfer.output != nullptr)) {
         team_.prefetch(transfer.input, chunk.bytes);
       }
     }
-    unfinished_ = team_.any(unfinished);
-    takes_ = !met_ && team_.any(takes);
-    selected_ = true;
+    outlook_ = static_cast<u8>(news);
   }
 
-  UNJAM_PORTABLE void write_notes(const Move& move, const Chunk& chunk, Transfer& transfer) {
+  UNJAM_PORTABLE void write_notes(const Move& move, const Chunk& chunk, Transfer& transfer,
+                                  u32 side) {
     const u64 loan = loan_of(move, space_.work.loans);
     for (u64 rest = move.to; rest != 0; rest = without_first(rest)) {
       const u32 peer = first_of(rest);
-      space_.link.note[peer] = loan != 0 ? loan + chunk.offset : 0;
+      link_.traffic_with(peer, side).note = loan != 0 ? loan + chunk.offset : 0;
       if (loan != 0 && link_.is_near(peer)) transfer.to &= ~only(peer);
     }
     const bool has_two_more = chunk.offset + u64{3} * chunk.bytes <= move.bytes;
     if (loan == 0 && space_.work.operation.shares && without_first(move.to) != 0 && has_two_more) {
-      transfer.to = only(link_.share(move.to));
+      transfer.to = only(link_.share(move.to, side));
     }
     // As a target it stays in the cache. No step of a plan that lends has two such moves.
     if (loan != 0 && transfer.to != move.to && move.action == Action::kFinish) {
-      space_.link.target[shape().self] = transfer.output;
+      link_.traffic_with(shape().self, side).note = cuda::std::bit_cast<u64>(transfer.output);
       transfer.output = nullptr;
       transfer.to |= only(shape().self);
     }
@@ -425,10 +487,10 @@ class Interpreter {
   Link<Team> link_;
   Cursor cursor_{};
   // None of these is saved: a resumed ticket works them out again.
+  bool has_greeted_ = false;  // Since it was opened.
   bool met_ = false;
   bool selected_ = false;
-  bool unfinished_ = true;
-  bool takes_ = false;
+  u8 outlook_ = 0;  // This thread's news of the selected step.
 };
 
 }  // namespace unjam::core

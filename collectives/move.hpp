@@ -25,9 +25,11 @@ struct Region {
   u64 bytes;
 };
 
-// Part `index` of `parts` of `bytes`. Parts start at multiples of 16, so the last may be empty.
+// Part `index` of `parts` of `bytes`. Parts start at multiples of 16, and long ones on cache lines,
+// so the last may be empty.
 UNJAM_PORTABLE constexpr Region part_of(u64 bytes, u32 parts, u32 index) {
-  const u64 each = round_up(divide_up(bytes, parts), 16);
+  const u64 share = divide_up(bytes, parts);
+  const u64 each = share > 4 * kKiB ? round_up(share, 128) : round_up(share, 16);
   const u64 at = least(bytes, each * index);
   return {at, least(each, bytes - at)};
 }

@@ -21,6 +21,9 @@ enum class Algorithm : u8 {
   kListed,
 };
 
+// Calls whose buffers hold more than this get wide staging.
+constexpr u64 kLargeCallBytes = 64 * kKiB;
+
 struct ListedTicket;
 
 // What an uneven all-to-all exchanges with one peer, in bytes.

@@ -53,12 +53,35 @@ UNJAM_PORTABLE Signature signature_of(const Operation& operation, u32 ordinal) {
   return {operation.count, operation.root, kind, operation.type, operation.op, 0, ordinal};
 }
 
+// A run of calls on a lane, wherever it starts. The history is a polynomial in the calls'
+// signatures, so that a whole run can be added to it at once.
+struct Stretch {
+  u64 tickets = 0;
+  u32 calls = 0;
+  u32 history = 0;
+  u32 factor = 1;  // On the history before it.
+
+  UNJAM_PORTABLE static Stretch of(const Operation& operation) {
+    constexpr u32 kOddFactor = 0x9e3779b1;
+    const Signature signature = signature_of(operation, 0);
+    return {operation.tickets, 1, high_half(mix(mix(0, signature.sizes()), signature.kinds())),
+            kOddFactor};
+  }
+
+  // The place that follows it.
+  UNJAM_PORTABLE Place after(const Place& start) const {
+    return {start.ticket + tickets, start.ordinal + calls, start.history * factor + history};
+  }
+  UNJAM_PORTABLE Stretch then(const Stretch& next) const {
+    const Place end = next.after({tickets, calls, history});
+    return {end.ticket, end.ordinal, end.history, factor * next.factor};
+  }
+};
+
 // Gives `operation` the lane's next place.
 UNJAM_PORTABLE Place take_place(Place& next, const Operation& operation) {
   const Place place = next;
-  const Signature signature = signature_of(operation, place.ordinal);
-  const u64 history = mix(mix(place.history, signature.sizes()), signature.kinds());
-  next = {place.ticket + operation.tickets, place.ordinal + 1, high_half(history)};
+  next = Stretch::of(operation).after(place);
   return place;
 }
 

@@ -18,6 +18,10 @@ struct Transfer {
   u64 to;
   u32 bytes;  // 0 if the move rests in this step.
   Action action;
+
+  UNJAM_PORTABLE void spare_copy_in_place() {
+    if (action == Action::kCopy && output == input) output = nullptr;
+  }
 };
 
 // How a call's elements combine.

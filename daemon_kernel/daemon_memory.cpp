@@ -40,6 +40,7 @@ DaemonMemory::DaemonMemory(Device& device, u32 slots, u32 max_blocks, Policy pol
     view_.submitted = {on_host.take<u64>(entries), entries - 1};
     view_.completions = {on_host.take<u64>(entries), entries - 1};
     view_.submissions = on_host.take<Submission>(slots);
+    bookings_ = on_host.take<Booking>(slots);
     if (traces) view_.trace = on_host.take<TraceRing>();
     return std::pair(on_device.bytes(), on_host.bytes());
   };

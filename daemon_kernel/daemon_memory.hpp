@@ -38,8 +38,9 @@ class DaemonMemory {
 
   const RankView& view() const { return view_; }
   u64 device_bytes() const { return device_bytes_; }
-  // Room for the task of a job that has only one.
+  // Room for a job that has only one call.
   Task* task_of(u32 slot) const { return tasks_ + slot; }
+  Booking* booking_of(u32 slot) const { return bookings_ + slot; }
 
   void submit(u32 slot) { view_.submitted.write(submitted_++, slot); }
   bool has_completion() const;
@@ -65,6 +66,7 @@ class DaemonMemory {
   std::shared_ptr<void> host_memory_;
   RankView view_{};
   Task* tasks_ = nullptr;
+  Booking* bookings_ = nullptr;
   u64 device_bytes_ = 0;
   u32 submitted_ = 0;
   std::atomic<u32> completed_ = 0;

@@ -4,6 +4,7 @@
 // One worker at a time does a bounded amount of it, in passing. It never waits for anything, so a
 // blocked call cannot hold up the ones behind it.
 
+#include "daemon_kernel/intake.hpp"
 #include "daemon_kernel/jobs.hpp"
 #include "scheduler/backlog.hpp"
 #include "scheduler/tag_matcher.hpp"
@@ -11,26 +12,9 @@
 namespace unjam::core {
 
 struct DeskSpace {
-  Submission submission;
-  ExpressPlan express;
+  IntakeSpace intake;
   u64 control;
-  u64 taken;  // Of the submission's calls.
-  u32 slot;
   u32 lanes;
-  bool may_be_express;
-};
-
-// What a worker is prepared to do at the desk.
-struct Readiness {
-  int least_priority;  // Of an express job that it would run at once, if the rank has other work.
-  bool is_free;        // It holds no ticket.
-  bool lingers;        // It has just had work, and so expects more.
-};
-
-enum class Visit : u8 {
-  kQuiet,
-  kBusy,     // Calls or letters came in or went out.
-  kExpress,  // The worker must run the space's submission, or else announce it as tried.
 };
 
 template <class Team>
@@ -46,7 +30,14 @@ class Desk {
     // makes this trip to the host.
     if (team_.rank() == Team::kSize - 1)
       space_.control = system_atomic(rank_.board->control).load(kAcquire);
-    const Visit taken = take_in(readiness);
+    const Visit taken =
+        Intake<Team>(team_, space_.intake, rank_).take_in(readiness, [&](Task& task) {
+          admit(task);
+        });
+    if (taken == Visit::kExpress && team_.any(team_.leads() && may_hurry())) {
+      if (team_.leads()) leave();
+      return taken;
+    }
     if (team_.leads()) space_.lanes = state_.active.size();
     team_.sync();
     learn_of_failures();
@@ -58,94 +49,22 @@ class Desk {
       state_.desk.failures_seen = high_half(space_.control);
       // Only a hint of when to come again, read by Worker::desk_is_due.
       device_atomic(state_.desk_visited_ns).store(team_.now_ns(), kRelaxed);
-      device_atomic(state_.desk.lock).store(0, kRelease);  // Pairs with try_enter.
+      state_.desk.has_hurried = false;
+      leave();
     }
     return taken == Visit::kQuiet && has_letters ? Visit::kBusy : taken;
   }
 
  private:
-  static constexpr u64 kCallsPerVisit = 32;
-  // A whole round of the worker's loop takes several times as long as one of these polls.
-  static constexpr u32 kLingeringPolls = 8;
-
   UNJAM_PORTABLE bool try_enter() {
-    // Pairs with the release at the end of visit.
-    return device_atomic(state_.desk.lock).exchange(1, kAcquire) == 0;
+    return device_atomic(state_.desk.lock).exchange(1, kAcquire) == 0;  // Pairs with leave.
+  }
+  UNJAM_PORTABLE void leave() {
+    device_atomic(state_.desk.lock).store(0, kRelease);  // Pairs with try_enter.
   }
 
-  UNJAM_PORTABLE Visit take_in(const Readiness& readiness) {
-    Submission& submission = space_.submission;
-    const bool is_idle = team_.leads() && readiness.is_free && state_.active.size() == 0;
-    u32 polls = is_idle && readiness.lingers ? kLingeringPolls : 1;
-    u64 budget = kCallsPerVisit;
-    for (; budget != 0 && team_.any(team_.leads() && next_job(polls)); polls = 1) {
-      fetch_from_host(team_, submission, rank_.submissions[space_.slot]);
-      const bool may_be_express = space_.may_be_express && budget == kCallsPerVisit;
-      if (may_be_express) {
-        fetch_from_host(team_, space_.express, rank_.board->express_plans[space_.slot], 1);
-      }
-      team_.sync();
-      if (may_be_express && submission.job.express &&
-          team_.any(team_.leads() &&
-                    (is_idle || submission.single.priority >= readiness.least_priority))) {
-        if (team_.leads()) state_.desk.intake_slot = 0;
-        return Visit::kExpress;
-      }
-      const u64 first = space_.taken;
-      const u64 end = least(submission.count, first + budget);
-      budget -= end - first;
-      for (u64 i = first; i < end && submission.calls != nullptr; ++i) {
-        fetch_from_host(team_, submission.tasks[i].call, submission.calls[i], low_half(i));
-      }
-      team_.sync();
-      if (team_.leads()) admit_calls(first, end);
-    }
-    return budget != kCallsPerVisit ? Visit::kBusy : Visit::kQuiet;
-  }
-
-  UNJAM_PORTABLE bool next_job(u32 polls) {
-    DeskState& desk = state_.desk;
-    space_.may_be_express = false;
-    if (desk.intake_slot == 0) {
-      u32 entry = 0;
-      UNJAM_NO_UNROLL
-      while (!take_entry(entry)) {
-        if (--polls == 0) return false;
-      }
-      desk.intake_slot = (entry & ~kArrivalTried) + 1;
-      desk.intake_done = 0;
-      space_.may_be_express = entry < kExpressSlots;
-    }
-    space_.slot = desk.intake_slot - 1;
-    space_.taken = desk.intake_done;
-    return true;
-  }
-
-  // Streams' jobs come first.
-  UNJAM_PORTABLE bool take_entry(u32& entry) {
-    DeskState& desk = state_.desk;
-    const u64 arrival = rank_.arrivals.peek(desk.arrivals_read);
-    const bool is_submitted = rank_.submitted.try_read(desk.submissions_read, entry);
-    if (belongs_to(arrival, desk.arrivals_read)) {
-      return rank_.arrivals.try_read(desk.arrivals_read++, entry);
-    }
-    desk.submissions_read += is_submitted ? 1 : 0;
-    return is_submitted;
-  }
-
-  UNJAM_PORTABLE void admit_calls(u64 first, u64 end) {
-    const Submission& submission = space_.submission;
-    if (submission.calls == nullptr) submission.tasks[0].call = submission.single;
-    for (u64 i = first; i < end; ++i) {
-      submission.tasks[i].job = submission.job;
-      admit(submission.tasks[i]);
-    }
-    state_.desk.intake_done = end;
-    if (end == submission.count) {
-      state_.desk.intake_slot = 0;
-      rank_.jobs[submission.job.slot].admitted_id = submission.job.id;
-    }
-  }
+  // An express job leaves the other chores to the next visit, but never twice in a row.
+  UNJAM_PORTABLE bool may_hurry() { return !std::exchange(state_.desk.has_hurried, true); }
 
   UNJAM_PORTABLE void admit(Task& task) {
     CallSpec& call = task.call;
@@ -160,10 +79,7 @@ class Desk {
       const bool follows = rank_.jobs[call.previous_job_slot].admitted_id >= call.previous_job_id;
       return TagMatcher(lane, state_.buckets.data()).add(task, follows);
     }
-    if (call.numbering == Numbering::kArrival) {
-      if (!lane.numbered) lane.numbered = true, lane.next = call.place;
-      call.place = take_place(lane.next, call.operation);
-    }
+    if (call.numbering == Numbering::kBooking) settle_place(call);
     Backlog(lane).insert(task);
   }
 

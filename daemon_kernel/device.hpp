@@ -53,6 +53,7 @@ constexpr Timing kGpuTiming{.patience_ns = 8'000,
                             .desk_ns = 20'000,
                             .idle_ns = 200'000,
                             .stall_ns = 1'000'000,
+                            .linger_ns = 10'000'000,
                             .lifetime_ns = 100'000'000};
 
 struct DeviceTraits {
@@ -60,6 +61,7 @@ struct DeviceTraits {
   Waiting waiting;
   u32 default_blocks;
   Timing timing;
+  u64 most_narrow_express_bytes = kLargeCallBytes;
 };
 
 // Any thread may call these. They throw on failure.
@@ -82,7 +84,7 @@ class Device {
   // without holding up that stream.
   virtual void launch_holder(const Instance& instance, u32 line, Stream stream) = 0;
   // Runs Jobs::post once `stream` gets there.
-  virtual void post(const RankView& rank, const JobRef& job, Stream stream) = 0;
+  virtual void post(const RankView& rank, const Posting& posting, Stream stream) = 0;
 
   // Writes device memory, or clears it if `from` is null. It may wait for other work on the
   // device, so it is only for setting up a context.

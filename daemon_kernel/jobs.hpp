@@ -3,8 +3,8 @@
 // How a job enters the daemon and leaves it. All of these are for a single thread.
 //
 // One word tallies a job's finished tickets, the blocks of its own instance that have ended, and a
-// hold while the desk still needs its record. Whoever brings it to the total retires the job, after
-// which nothing on the device refers to it and the host may use the slot again.
+// hold for each call that the desk still needs. Whoever brings it to the total retires the job,
+// after which nothing on the device refers to it and the host may use the slot again.
 
 #include "daemon_kernel/rank_state.hpp"
 
@@ -20,14 +20,18 @@ class Jobs {
  public:
   UNJAM_PORTABLE explicit Jobs(const RankView& rank) : rank_(rank) {}
 
-  // A posted job's stream has reached it.
-  UNJAM_PORTABLE void post(const JobRef& job) const {
-    if (!job.async) return announce(job);  // Its own instance comes next.
+  // The stream has reached a job that is posted, or books.
+  UNJAM_PORTABLE void post(const Posting& posting) const {
+    const JobRef& job = posting.job;
     // Pairs with the release in retire.
-    if (job.captured && device_atomic(state_of(job).replaying).exchange(1, kAcquire) != 0) {
+    if (job.async && job.captured &&
+        device_atomic(state_of(job).replaying).exchange(1, kAcquire) != 0) {
       system_atomic(rank_.board->overrun).store(job.id, kRelaxed);  // See JobTable::check_graphs.
       return;
     }
+    for (u32 i = 0; i < posting.booking_count; ++i) book(posting.bookings[i]);
+    if (!job.posted) return;
+    if (!job.async) return announce(job);  // Its own instance comes next.
     // Only informs DaemonMemory::has_reached. It must come before the job can finish.
     system_atomic(rank_.submissions[job.slot].reached_id).store(job.id, kRelaxed);
     // An instance launched after the doorbell reads this count as it leaves. The doorbell's value
@@ -50,20 +54,26 @@ class Jobs {
     return device_atomic(state_of(job).opened).exchange(1, kRelaxed) == 0;
   }
 
-  // Hands a job to the desk. A direct job could finish before the desk has read it, hence the hold.
+  // Hands a job to the desk.
   UNJAM_PORTABLE void announce(const JobRef& job, u32 marks = 0) const {
-    // The queue's release orders both.
-    if (job.direct) device_atomic(state_of(job).tally).fetch_add(kTallyHold, kRelaxed);
+    // It orders nothing: the queue has a release.
     const u32 position = device_atomic(rank_.state->arrivals_written).fetch_add(1, kRelaxed);
     rank_.arrivals.write(position, job.slot | marks);
   }
 
+  // Before a direct job is announced, since it could finish before the desk has read it. The
+  // announcement's release orders this.
+  UNJAM_PORTABLE void hold(const JobRef& job, u32 calls) const {
+    device_atomic(state_of(job).tally).fetch_add(calls * kTallyHold, kRelaxed);
+  }
   UNJAM_PORTABLE void release_hold(const JobRef& job) const { add(job, ~kTallyHold + 1, false); }
 
   // The job must not be touched afterwards, unless the caller has more to add.
   UNJAM_PORTABLE void add(const JobRef& job, u64 amount, bool failed) const {
     if (amount == job.total && !failed) {  // Sole part.
-      return job.direct ? complete(job, take_position(), false) : retire(job, false);
+      if (!job.direct) return retire(job, false);
+      if (!job.captured) complete(job, take_position(), false);
+      return;
     }
     auto tally = device_atomic(state_of(job).tally);
     if (failed) tally.fetch_or(kTallyFailed, kRelaxed);  // Ordered by the add below.
@@ -78,9 +88,10 @@ class Jobs {
   UNJAM_PORTABLE void end_block(const JobRef& job, u32 tickets, Release release) const {
     const u64 amount = tally_of(tickets, 1);
     const bool is_sole_part = job.total == amount;
-    const u32 position = is_sole_part ? take_position() : 0;
+    const u32 position = is_sole_part && !job.captured ? take_position() : 0;
     device_fence();
     release();
+    if (job.captured && is_sole_part) return;
     if (is_sole_part) return complete(job, position, false);
     // Pairs with add, through the fence above and the one in retire.
     const u64 sum = device_atomic(state_of(job).tally).fetch_add(amount, kFencedAcqRel) + amount;
@@ -114,7 +125,11 @@ class Jobs {
     device_atomic(state.tally).store(0, kRelaxed);
     device_atomic(state.opened).store(0, kRelaxed);
     if (job.async && job.posted) device_atomic(rank_.state->posted).fetch_sub(1, kRelaxed);
-    if (job.captured) return device_atomic(state.replaying).store(0, kRelease);
+    if (job.captured) {
+      // A blocking job's next replay comes after the end of this kernel.
+      if (job.async) device_atomic(state.replaying).store(0, kRelease);
+      return;
+    }
     const u32 position = take_position();  // First, so that the fence hides its round trip.
     device_fence();
     if (job.async)

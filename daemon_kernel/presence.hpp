@@ -19,6 +19,7 @@ struct PresenceSpace {
   bool in_charge;  // This block stays until the instance's job is done.
   bool enlisted;
   bool moved;
+  bool sees_stalled;  // Tickets, in its last scan.
   bool stalled;
   bool was_last;
 };
@@ -40,6 +41,8 @@ class Presence {
     own_.progress_ns = now_ns;
     own_.steps_since_help += steps;
     own_.moved = true;
+    // A hint for is_spare.
+    if (steps != 0) device_atomic(rank_.state->progress_ns).store(now_ns, kRelaxed);
   }
 
   // Tallied together with the block's end, which spares the direct path an atomic.
@@ -52,6 +55,7 @@ class Presence {
     if (instance_.role == Role::kBackground) return;
     own_.in_charge = jobs_.take_charge(instance_.job);
     if (own_.in_charge && instance_.role == Role::kRun && !instance_.job.posted) {
+      if (instance_.job.direct) jobs_.hold(instance_.job, instance_.calls);
       jobs_.announce(instance_.job);
     }
     if (own_.own_tickets != 0) jobs_.add(instance_.job, own_.own_tickets, own_.own_failed);
@@ -67,11 +71,13 @@ class Presence {
     return wait_is_over(now_ns, holds_ticket);
   }
 
-  // Only once peers have been answering for a while: more blocks do nothing for a stall.
-  UNJAM_PORTABLE void ask_for_help(u64 now_ns) {
+  // Asks for help once peers are answering: more blocks do nothing for a stall.
+  UNJAM_PORTABLE void note_scan(const ScanResult& found, u64 now_ns) {
     constexpr u32 kEnoughSteps = 16;
-    if (own_.steps_since_help < kEnoughSteps || now_ns - own_.help_ns < rank_.timing.idle_ns)
-      return;
+    own_.sees_stalled = found.stalled;
+    const bool could_use_help =
+        found.more && (found.woken || own_.steps_since_help >= kEnoughSteps);
+    if (!could_use_help || now_ns - own_.help_ns < rank_.timing.idle_ns) return;
     // A hint; each helper checks it again as it enlists.
     if (device_atomic(rank_.state->workers).load(kRelaxed) >= rank_.max_blocks) return;
     own_.help_ns = now_ns, own_.steps_since_help = 0;
@@ -79,22 +85,47 @@ class Presence {
   }
 
   // The block's last access to memory: the host may free everything once all blocks are past it.
-  UNJAM_PORTABLE void end(u64 now_ns, u32 block) {
+  UNJAM_PORTABLE void end(u64 now_ns) {
     if (own_.enlisted) resign();
     if (instance_.role == Role::kBackground) return end_background(now_ns);
-    // Blocks that have kept to their own tickets have nobody in charge.
-    if (own_.in_charge || (block == 0 && own_.own_tickets != 0)) trace_exit(now_ns, false);
-    jobs_.add(instance_.job, kTallyBlock + own_.own_tickets, own_.own_failed);
+    if (own_.in_charge) trace_exit(now_ns, false);
+    jobs_.add(instance_.job, kTallyBlock, false);
+  }
+
+  // The same for a block that has kept to its own tickets; see Jobs::end_block.
+  template <class Release>
+  UNJAM_PORTABLE void end_own_share(u64 now_ns, u32 block, Release release) {
+    if (own_.enlisted) resign();
+    if (block == 0) trace_exit(now_ns, false);
+    if (!own_.own_failed) return jobs_.end_block(instance_.job, own_.own_tickets, release);
+    device_fence();
+    release();
+    jobs_.add(instance_.job, tally_of(own_.own_tickets, 1), true);
   }
 
  private:
+  // Where one ticket moves and others wait, a peer is short of workers and has asked for help. If
+  // ours left before those came, the ranks would take turns at being narrow for a whole call.
+  UNJAM_PORTABLE bool is_spare(u64 now_ns) const {
+    const Timing& timing = rank_.timing;
+    if (quiet_ns(now_ns) < timing.idle_ns) return false;
+    if (!own_.sees_stalled || quiet_ns(now_ns) >= timing.stall_ns) return true;
+    // Written by note_progress.
+    return now_ns >= device_atomic(rank_.state->progress_ns).load(kRelaxed) + timing.idle_ns;
+  }
+
+  // Helpers may be no use here: what is queued behind this instance can hold up their launch.
+  UNJAM_PORTABLE bool lingers(u64 now_ns) const {
+    return own_.sees_stalled && now_ns - own_.started_ns < rank_.timing.linger_ns;
+  }
+
   UNJAM_PORTABLE bool wait_is_over(u64 now_ns, bool holds_ticket) {
     const JobRef& goal = instance_.goal();
     if (instance_.role == Role::kRun ? jobs_.has_run(goal) : jobs_.has_finished(goal)) return true;
     if (own_.in_charge) tell_of_stall(now_ns);
     if (instance_.role == Role::kHold && !holds_ticket && is_rescued(now_ns)) return true;
     // The others give up their SMs, which a call that has not started yet may need.
-    if (!own_.in_charge) return !holds_ticket && quiet_ns(now_ns) >= rank_.timing.idle_ns;
+    if (!own_.in_charge) return !holds_ticket && !lingers(now_ns) && is_spare(now_ns);
     if (instance_.timeout_ns != 0 && now_ns - own_.started_ns >= instance_.timeout_ns) {
       // Pairs with the load in JobTable::check_graphs.
       system_atomic(rank_.board->overdue).store(goal.id, kRelaxed);
@@ -121,7 +152,7 @@ class Presence {
 
   UNJAM_PORTABLE bool background_is_over(u64 now_ns, bool holds_ticket) {
     if (now_ns - own_.started_ns >= rank_.timing.lifetime_ns) return true;
-    if (holds_ticket || quiet_ns(now_ns) < rank_.timing.idle_ns) return false;
+    if (holds_ticket || !is_spare(now_ns)) return false;
     if (resign() != 0) return true;
     // The rank's last worker sits out a short stall, since a relaunch takes time. When idle, it
     // visits the desk once more: only a lone worker can report dropped groups' memory free.

@@ -6,6 +6,7 @@
 
 #include "collectives/express_plan.hpp"
 #include "daemon_kernel/trace.hpp"
+#include "scheduler/booking.hpp"
 #include "scheduler/tag_matcher.hpp"
 #include "scheduler/task_queue.hpp"
 
@@ -20,10 +21,6 @@ struct SlotQueue {
   // Whatever the writer did before is published, unless `order` is relaxed. Pairs with try_read.
   UNJAM_PORTABLE void write(u32 position, u32 value, cuda::memory_order order = kRelease) const {
     system_atomic(entries[position & mask]).store(flagged(position, value), order);
-  }
-  // A hint of what try_read would return, which does not hold up the loads after it.
-  UNJAM_PORTABLE u64 peek(u32 position) const {
-    return system_atomic(entries[position & mask]).load(kRelaxed);
   }
   UNJAM_PORTABLE bool try_read(u32 position, u32& value) const {
     const u64 entry = system_atomic(entries[position & mask]).load(kAcquire);
@@ -102,6 +99,7 @@ struct DeskState {
   u32 quiet_reported;
   u32 tagged_lanes;
   u32 intake_slot;  // 1 + the slot of a job that is partly taken in.
+  bool has_hurried;
   u64 intake_done;
 };
 
@@ -109,7 +107,8 @@ struct DeskState {
 struct RankState {
   alignas(128) DeskState desk;
   alignas(128) u64 desk_visited_ns;
-  u32 workers;  // Blocks that may be scanning the task queue.
+  u64 progress_ns;  // When any worker last moved a ticket.
+  u32 workers;      // Blocks that may be scanning the task queue.
   u32 arrivals_written;
   u32 completions_written;
   u32 events_written;
@@ -156,6 +155,23 @@ struct RankView {
   }
 };
 
+// The arguments of the kernel that runs Jobs::post.
+struct Posting {
+  JobRef job;
+  Booking* bookings;
+  u32 booking_count;
+};
+
+// All that a block needs to run one ticket of a direct job.
+struct DirectTicket {
+  CallSpec call;
+  ExpressPlan express;
+  u64 index;  // Among the call's.
+};
+
+// A longer batch goes through the desk.
+constexpr u32 kMaxDirectTickets = 1024;
+
 enum class Role : u8 {
   kBackground,  // Serves while there is progress, and may leave work unfinished.
   kRun,         // Announces `job`, unless that is posted, and serves until it is done.
@@ -173,9 +189,12 @@ struct Instance {
   u64 timeout_ns;  // In a graph, where the host cannot keep time; else 0.
   JobRef job;
   JobRef awaited;
-  CallSpec call;        // If job.direct.
-  ExpressPlan express;  // If it is also small.
+  // The rest is for a direct job.
+  u32 calls;
+  DirectTicket* tickets;  // In host memory. Null if there is one call: its first ticket is next.
+  DirectTicket first;
 
+  UNJAM_PORTABLE u32 ticket_count() const { return low_half(job.total); }
   UNJAM_PORTABLE const JobRef& goal() const { return role >= Role::kWait ? awaited : job; }
 };
 

@@ -3,10 +3,11 @@
 // The daemon: what one block of an instance does from its launch until it leaves.
 //
 // Blocks need nothing from each other, so any one of them is enough for progress. Each serves every
-// pending call of its rank. A block of a direct call first tries its own share of that call, with
+// pending call of its rank. A block of a direct job first tries its own share of that job, with
 // no queue in between, and joins the others only if that stalls.
 
 #include "daemon_kernel/desk.hpp"
+#include "daemon_kernel/own_tickets.hpp"
 #include "daemon_kernel/presence.hpp"
 #include "scheduler/express_runner.hpp"
 #include "scheduler/runner.hpp"
@@ -29,7 +30,8 @@ struct WorkerNotes {
 // The team's shared memory.
 struct WorkerSpace {
   RunnerSpace runner;
-  ExpressSpace express;
+  NarrowExpressSpace express;
+  DirectTicket own;
   TaskQueueSpace queue;
   DeskSpace desk;
   PresenceSpace presence;
@@ -39,24 +41,24 @@ struct WorkerSpace {
 // Runs the express job that the desk has handed out.
 template <class Team>
 UNJAM_PORTABLE void run_from_desk(Team& team, WorkerSpace& space, const RankView& rank) {
-  const Submission& submission = space.desk.submission;
+  const Submission& submission = space.desk.intake.submissions[0];
   const Jobs jobs(rank);
   const auto finish = [&](Strand& strand, u64 turn) {
     release_strand(strand, turn);
     jobs.add(submission.job, 1, false);
   };
-  const bool done = run_express(team, space.runner.interpreter, space.express, submission.single,
-                                space.desk.express, 0, false,
-                                patience_ns(rank.policy, rank.timing, 0, true), finish);
+  const bool done = run_express<false>(
+      team, space.runner.interpreter, space.express, submission.single, space.desk.intake.express,
+      0, Start::kAlone, patience_ns(rank.policy, rank.timing, 0, true), finish);
   if (!done && team.leads()) jobs.announce(submission.job, kArrivalTried);
 }
 
 template <class Team>
 class Worker {
  public:
-  // The block has run so many of its own tickets.
+  // The block has run so many of its own tickets, and has loaded the next.
   UNJAM_PORTABLE Worker(Team& team, WorkerSpace& space, const Instance& instance, u32 block,
-                        u32 done)
+                        OwnTickets<Team> own, u32 done)
       : team_(team),
         space_(space),
         notes_(space.notes),
@@ -64,9 +66,9 @@ class Worker {
         rank_(instance.rank),
         presence_(space.presence, instance),
         runner_(team, space.runner, instance.rank.policy, instance.rank.timing),
+        own_(own),
         block_(block),
-        next_direct_(block + done * instance.blocks),
-        direct_(instance.role == Role::kRun && instance.job.direct) {
+        direct_(instance.job.direct) {
     if (team_.leads()) {
       notes_ = {team_.now_ns(), 0, 0, {}, false, false, false, !direct_, false};
       presence_.begin(notes_.relief_ns, done);
@@ -75,10 +77,14 @@ class Worker {
 
   UNJAM_PORTABLE void run() {
     if (!direct_) join_in();
-    for (;;) {
+    for (bool is_first = true;; is_first = false) {
       bool claimed = false;
       if (direct_ && !runner_.holds()) {
-        if (next_direct_ >= instance_.call.operation.tickets) break;
+        if (!is_first) {
+          if (own_.is_last()) return end_own_share();
+          own_.advance();
+          own_.load();
+        }
         claimed = claim_direct();
         if (!claimed) join_in();
       }
@@ -87,11 +93,10 @@ class Worker {
         claimed = look_around();
       }
       if (claimed) take_up();
-      team_.await_stream();
       if (!runner_.holds() || !run_ticket()) rest();
     }
     if (runner_.holds()) set_aside(StintEnd::kMoving);
-    if (team_.leads()) presence_.end(team_.now_ns(), block_);
+    if (team_.leads()) presence_.end(team_.now_ns());
   }
 
  private:
@@ -109,6 +114,15 @@ class Worker {
                      presence_.should_leave(team_.now_ns(), direct_, runner_.holds()));
   }
 
+  // Its last strand is still to be released.
+  UNJAM_PORTABLE void end_own_share() {
+    team_.await_stream();  // A ticket that failed may not have.
+    team_.about_to_leave();
+    if (!team_.leads()) return;
+    presence_.end_own_share(team_.now_ns(), block_,
+                            [&] { runner_.release(StintEnd::kDone, kFencedRelease); });
+  }
+
   UNJAM_PORTABLE void join_in() {
     direct_ = false;
     team_.await_stream();
@@ -117,12 +131,17 @@ class Worker {
   }
 
   UNJAM_PORTABLE bool claim_direct() {
-    const CallSpec& call = instance_.call;
-    const u64 ticket = call.place.ticket + next_direct_;
-    next_direct_ += instance_.blocks;
-    if (team_.leads()) space_.queue.claim = {call.lane, nullptr, ticket, Traits::of(call, 0), true};
+    const CallSpec& call = space_.own.call;
+    const u64 ticket = call.place.ticket + space_.own.index;
+    if (rank_in(team_, Squad::kClerk) == 0) {
+      space_.queue.claim = {call.lane, nullptr, ticket, Traits::of(call, 0), true};
+      runner_.describe(call, instance_.job, ticket, true);
+    }
+    team_.sync();
+    runner_.prepare();  // The stream's previous call may still have the strand.
     const auto claim = [&] { return poll_claim(*call.lane, call.shape.strands, ticket); };
-    return team_.any(team_.leads() && passes_by_stream_order(team_, rank_.timing.slice_ns, claim));
+    return team_.any(team_.leads() && passes_by_stream_order(team_, rank_.timing.slice_ns,
+                                                             own_.is_in_batch(), claim));
   }
 
   // Visits the desk if that is due, and claims the best ticket unless the one in hand should stay.
@@ -138,7 +157,7 @@ class Worker {
     if (team_.leads()) {
       notes_.found_nothing = !found.claimed && !runner_.holds();
       if (found.claimed) notes_.relieved = space_.queue.search.relief;
-      if (found.more) presence_.ask_for_help(team_.now_ns());
+      presence_.note_scan(found, team_.now_ns());
     }
     if (found.claimed && runner_.holds()) set_aside(StintEnd::kMoving);
     return found.claimed;
@@ -187,12 +206,12 @@ class Worker {
 
   UNJAM_PORTABLE void take_up() {
     const Claim& claim = space_.queue.claim;
-    if (team_.leads()) {
-      if (claim.task == nullptr) {
-        runner_.describe(instance_.call, instance_.job, claim.ticket, claim.at_front);
-      } else {
+    if (claim.task != nullptr) {
+      if (team_.leads())
         runner_.describe(claim.task->call, claim.task->job, claim.ticket, claim.at_front);
-      }
+      team_.sync();
+    }
+    if (team_.rank() == Team::kSize - 1) {
       const bool another = claim.lane != notes_.last.lane || claim.ticket != notes_.last.ticket;
       notes_.preempted = notes_.last_unfinished && another;
       if (notes_.preempted) rank_.count(Counter::kPreemptions);
@@ -200,8 +219,7 @@ class Worker {
       notes_.last_unfinished = false;
       notes_.taken_up_ns = team_.now_ns();
     }
-    team_.sync();
-    runner_.take_up();
+    runner_.take_up(direct_);
   }
 
   // Returns whether it got anywhere.
@@ -226,7 +244,7 @@ class Worker {
     // First, since the task may vanish with the strand's release.
     if (rank_.trace != nullptr && team_.leads()) {
       const Claim& claim = notes_.last;
-      const CallSpec& call = claim.task != nullptr ? claim.task->call : instance_.call;
+      const CallSpec& call = claim.task != nullptr ? claim.task->call : space_.own.call;
       const Operation& operation = call.operation;
       rank_.record({notes_.taken_up_ns,
                     team_.now_ns(),
@@ -241,7 +259,8 @@ class Worker {
                     operation.type,
                     {}});
     }
-    runner_.let_go(end);
+    const bool ends_block = direct_ && is_final(end) && own_.is_last();
+    ends_block ? runner_.put_down(end) : runner_.let_go(end);
   }
 
   UNJAM_PORTABLE void set_aside(StintEnd end) {
@@ -271,32 +290,48 @@ class Worker {
   const RankView& rank_;
   Presence presence_;
   Runner<Team> runner_;
+  OwnTickets<Team> own_;
   u32 block_;
-  u32 next_direct_;
   bool direct_;
 };
+
+// Tries the ticket that the block has loaded, after `done` others.
+template <bool kIsWide, class Team>
+UNJAM_PORTABLE bool run_own_express(Team& team, WorkerSpace& space, const Instance& instance,
+                                    const OwnTickets<Team>& own, u32 done) {
+  const RankView& rank = instance.rank;
+  if (!space.own.express.valid || space.own.call.operation.large != kIsWide) return false;
+  const auto finish = [&](Strand& strand, u64 turn) {
+    if (!own.is_last()) return release_strand(strand, turn);
+    team.about_to_leave();
+    Jobs(rank).end_block(instance.job, done + 1,
+                         [&] { release_strand(strand, turn, kFencedRelease); });
+  };
+  const Start start = own.is_in_batch() ? Start::kInBatch
+                      : done == 0       ? Start::kEarly
+                                        : Start::kAlone;
+  return run_express<kIsWide>(team, space.runner.interpreter, space.express, space.own.call,
+                              space.own.express, low_half(space.own.index), start,
+                              patience_ns(rank.policy, rank.timing, 0, true), finish);
+}
 
 // The body of the daemon kernel.
 template <class Team>
 UNJAM_PORTABLE void run_daemon(Team& team, WorkerSpace& space, const Instance& instance,
                                u32 block) {
-  const RankView& rank = instance.rank;
+  OwnTickets<Team> own(team, space.own, instance, block);
   u32 done = 0;  // Of the block's own tickets.
   UNJAM_NO_UNROLL
-  for (u32 index = block; instance.express.valid; index += instance.blocks, ++done) {
-    const bool is_last = index + instance.blocks >= instance.call.operation.tickets;
-    const auto finish = [&](Strand& strand, u64 turn) {
-      if (!is_last) return release_strand(strand, turn);
-      Jobs(rank).end_block(instance.job, done + 1,
-                           [&] { release_strand(strand, turn, kFencedRelease); });
-    };
-    if (!run_express(team, space.runner.interpreter, space.express, instance.call, instance.express,
-                     index, done == 0, patience_ns(rank.policy, rank.timing, 0, true), finish)) {
-      break;
-    }
-    if (is_last) return;
+  for (; instance.job.direct; own.advance(), ++done) {
+    own.load();
+    if (!run_own_express<false>(team, space, instance, own, done)) break;
+    if (own.is_last()) return;
   }
-  Worker<Team>(team, space, instance, block, done).run();
+  // Only a block's last ticket: in the loop, the calls that this makes would cost it its registers.
+  if (instance.job.direct && own.is_last() &&
+      run_own_express<true>(team, space, instance, own, done))
+    return;
+  Worker<Team>(team, space, instance, block, own, done).run();
 }
 
 }  // namespace unjam::core

@@ -34,7 +34,9 @@ add_library(
   monitor/survey.cpp
   monitor/threads.cpp
   monitor/witness.cpp
+  numbering.cpp
   nvtx.cpp
+  paths.cpp
   planning.cpp
   rank.cpp
   request.cpp

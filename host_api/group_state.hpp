@@ -46,6 +46,14 @@ struct Staging {
   explicit operator bool() const { return near || far; }
 };
 
+// The lane's latest booking, and the calls that may still be added to it.
+struct OpenBooking {
+  Booking* listed = nullptr;
+  u64 job_id = 0;   // Those of this job,
+  u64 capture = 0;  // and, unless this is 0, its blocking calls on this stream.
+  Stream stream = nullptr;
+};
+
 struct HostLane {
   LaneShape shape{};
   int peer = -1;  // The other end of a pair lane, as a rank of the group.
@@ -60,7 +68,8 @@ struct HostLane {
   std::vector<HostLane*> sides;  // Of a sparse lane, from its first all-to-all on.
 
   Place next{};
-  Hazards hazards;
+  OpenBooking booking;
+  Hazards hazards;  // In graphs, within that booking.
   u64 last_job_id = 0;
   u64 calls = 0;  // Outside graphs.
   u64 captured_calls = 0;
@@ -80,7 +89,7 @@ struct HostLane {
   std::unordered_map<u64, std::unique_ptr<Chain>> tag_chains;
 
   static u64 bucket_of(u64 tag) { return mix(0, tag) >> 56; }
-  // Once it has been captured, the desk numbers its untagged calls.
+  // Once it has been captured, its untagged calls are booked.
   bool in_graphs() const { return captured_calls != 0; }
   // Visits whatever carries a call of this kind to other hosts.
   void for_carriers(Collective kind, void (FarLane::*visit)()) const {

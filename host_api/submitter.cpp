@@ -1,44 +1,13 @@
 #include "host_api/submitter.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/fail.hpp"
 #include "base/thread.hpp"
 #include "daemon_kernel/jobs.hpp"
+#include "host_api/handover.hpp"
 
 namespace unjam::core {
-
-// One job on its way to the daemon. Whatever can be refused is refused before a lane is touched.
-struct Submitter::Handover {
-  std::span<const Request> requests;
-  std::optional<Stream> stream;
-  bool async;
-  u64 capture;
-
-  u64 tickets = 0;
-  Nanoseconds timeout = Nanoseconds::max();
-  std::vector<Lent> lent = {};    // By request, up to the last that lends.
-  Arena::Block host_memory = {};  // A batch's calls, then any splits and listings.
-  Arena::Block device_memory = {};
-  std::byte* next_table = nullptr;
-  GraphEnd graph_end = {};
-  std::shared_ptr<Outcome> outcome = {};
-  std::vector<std::unique_ptr<Chain>*> chained = {};
-  Instance instance = {};
-  bool reached_device = false;
-  bool held = false;
-  std::optional<Stream> shared_stream = {};  // `stream`, unless each thread has its own.
-  std::optional<Instance> holder = {};
-  u32 holder_line = 0;
-
-  u64 call_bytes() const { return requests.size() > 1 ? requests.size() * sizeof(CallSpec) : 0; }
-  template <class Entry>
-  void* add_table(const std::vector<Entry>& table) {
-    std::memcpy(next_table, table.data(), table.size() * sizeof(Entry));
-    return std::exchange(next_table, next_table + table.size() * sizeof(Entry));
-  }
-};
 
 namespace {
 
@@ -116,16 +85,18 @@ void Submitter::prepare(Handover& handover) {
         request.splits.size() * sizeof(PeerSplit) + request.plan->listing.size() * sizeof(u64);
     if (!request.operation.large) continue;
     groups_.widen(*request.group, *request.lane);
+    if (!handover.async && is_express(request)) continue;  // That path takes no loans.
     if (const Lent lent = groups_.lender().lend(request); lent.loans) {
       handover.lent.resize(&request - handover.requests.data());
       handover.lent.push_back(lent);
     }
   }
-  if (const u64 bytes = handover.call_bytes() + table_bytes; bytes != 0) {
+  handover.direct = can_go_direct(handover);
+  if (const u64 bytes = handover.record_bytes() + table_bytes; bytes != 0) {
     handover.host_memory = rank_.pinned.allocate(bytes);
-    handover.next_table = handover.host_memory.get() + handover.call_bytes();
+    handover.unused_memory = handover.host_memory.get();
   }
-  if (handover.requests.size() > 1) {
+  if (handover.is_batch()) {
     handover.device_memory =
         rank_.heaps.allocate(Where::kDevice, handover.requests.size() * sizeof(Task));
   }
@@ -154,13 +125,15 @@ void Submitter::enter(Handover& handover) {
   if (submission.count == 1) {
     submission.calls = nullptr;
     submission.tasks = rank_.daemon.task_of(job.slot);
+    handover.posting.bookings = rank_.daemon.booking_of(job.slot);
   } else {
-    submission.calls = reinterpret_cast<CallSpec*>(handover.host_memory.get());
+    submission.calls = handover.take<CallSpec>(submission.count);
+    handover.posting.bookings = handover.take<Booking>(submission.count);
     submission.tasks = reinterpret_cast<Task*>(handover.device_memory.get());
   }
   CallSpec* calls = submission.count == 1 ? &submission.single : submission.calls;
   for (u64 i = 0; i < submission.count; ++i)
-    calls[i] = number(handover, handover.requests[i], *record);
+    calls[i] = number(handover, handover.requests[i], *record, submission.tasks[i]);
   for (u64 i = 0; i < handover.lent.size(); ++i) {
     calls[i].loans = handover.lent[i].loans;
     calls[i].operation.lends_all = handover.lent[i].is_all;
@@ -180,33 +153,6 @@ void Submitter::enter(Handover& handover) {
   if (handover.stream) return;
   rank_.daemon.submit(job.slot);
   if (job.urgent) Jobs(view).summon(job);
-}
-
-// Settles how the job gets to the workers, and what its instance is launched with. A batch gets one
-// instance for all its calls: a second, queued behind one that waits, would hold a hardware queue.
-void Submitter::choose_path(Handover& handover, JobRef& job, std::span<const CallSpec> calls) {
-  const RankView& view = rank_.daemon.view();
-  const CallSpec& first = calls[0];
-  const ExpressPlan& plan = handover.requests[0].plan->express;
-  const bool is_plain = calls.size() == 1 && first.numbering == Numbering::kHost;
-  const bool is_express = is_plain && plan.valid && !first.operation.scale_is_address &&
-                          view.policy != Policy::kEveryStep && view.trace == nullptr;
-  job.async = handover.async;
-  job.posted = handover.async ? handover.stream.has_value() : !handover.chained.empty();
-  job.captured = handover.capture != 0;
-  job.direct = !job.async && is_plain;
-  job.urgent = std::ranges::any_of(calls, [](const CallSpec& call) { return call.priority > 0; });
-  // Among many, the task queue is faster: it keeps several workers busy.
-  job.express = job.async && (job.urgent || jobs_.pending() == 0) && handover.tickets == 1 &&
-                is_express && job.slot < kExpressSlots && view.policy == Policy::kSticky;
-  if (job.express) view.board->express_plans[job.slot] = plan;
-
-  Instance& instance = handover.instance;
-  instance.blocks = job.async ? 0 : blocks_for(handover.tickets);
-  if (job.direct) instance.call = first;
-  if (job.direct && is_express) instance.express = plan;
-  job.total = tally_of(handover.tickets, instance.blocks);
-  instance.job = job;
 }
 
 void Submitter::enter_holder(Handover& handover) {
@@ -245,73 +191,6 @@ void Submitter::fill_record(Handover& handover, JobRecord& record) {
   record.outcome = handover.outcome;
 }
 
-CallSpec Submitter::number(Handover& handover, const Request& request, JobRecord& record) {
-  HostLane& lane = *request.lane;
-  CallSpec call{};
-  call.operation = request.operation;
-  call.lane = lane.device;
-  call.inbox = lane.inbox;
-  call.shape = lane.shape;
-  call.priority = static_cast<std::int8_t>(request.priority);
-  if (!request.splits.empty()) {
-    call.operation.splits = static_cast<PeerSplit*>(handover.add_table(request.splits));
-  } else if (call.operation.algorithm == Algorithm::kListed) {
-    void* const listing = handover.add_table(request.plan->listing);
-    call.operation.listing = static_cast<ListedTicket*>(listing) + (call.operation.steered ? 1 : 0);
-    // Its plan reads a few bytes, and any will do.
-    if (call.operation.collective == Collective::kBarrier) {
-      call.operation.input = static_cast<const std::byte*>(listing);
-    }
-  }
-  if (record.groups.empty() || record.groups.back() != request.group) {
-    record.groups.push_back(request.group);
-  }
-
-  if (handover.capture == 0) {
-    const Operation& operation = request.operation;
-    record.started.push_back({request.group, &lane, request.tag.value_or(lane.calls),
-                              operation.count, operation.collective, operation.type, operation.root,
-                              request.site});
-    ++lane.calls;
-  } else {
-    ++lane.captured_calls;
-  }
-  // A graph's call never ends for the proxy, which cannot know when it is replayed.
-  lane.for_carriers(request.operation.collective, &FarLane::begin_call);
-  groups_.check_call_limit(*request.group, lane);
-  if (request.tag) {
-    call.numbering = Numbering::kTag;
-    call.tag = *request.tag;
-    // The desk takes calls with a captured tag as they arrive, so they must arrive in order.
-    if (handover.capture != 0 || lane.tag_chains.contains(call.tag)) {
-      handover.chained.push_back(&lane.tag_chains[call.tag]);
-    }
-    if (handover.capture != 0) return call;
-    call.id = ++last_call_id_;
-    const LastWithTag own{call.id, record.job.id, record.job.slot};
-    const auto [entry, is_first] = lane.pending_tags.try_emplace(call.tag, own);
-    const LastWithTag previous = std::exchange(entry->second, own);
-    // A repeated tag often comes with the same buffers, so it waits for all before it.
-    call.lead = is_first ? kNoLimit : 0;
-    if (previous.job_id != record.job.id) {
-      call.previous_id = previous.id;
-      call.previous_job_id = previous.job_id;
-      call.previous_job_slot = previous.job_slot;
-    }
-  } else if (lane.in_graphs()) {
-    call.numbering = Numbering::kArrival;
-    call.place = lane.next;
-    handover.chained.push_back(&lane.chain);
-  } else {
-    call.place = take_place(lane.next, call.operation);
-    call.lead = lane.hazards.add(request.footprint, call.place.ticket, lane.next.ticket);
-    // Programs that count on NCCL's syncs also wait for the last of several calls alone.
-    const bool opens_job = std::exchange(lane.last_job_id, record.job.id) != record.job.id;
-    if (opens_job && rank_.settings.holds_syncs) call.lead = 0;
-  }
-  return call;
-}
-
 void Submitter::launch_instance(const Instance& instance, Stream stream) {
   if (rank_.device->traits().waiting != Waiting::kInline) {
     stream_launches_.fetch_add(1, std::memory_order_relaxed);
@@ -319,7 +198,7 @@ void Submitter::launch_instance(const Instance& instance, Stream stream) {
   rank_.device->launch(instance, stream);
 }
 
-// Only the announcement is chained: a later call must not wait for this one to finish.
+// Only this is chained, and not the instance: a later call must not wait for this one to finish.
 void Submitter::post(Handover& handover) {
   Stream stream = *handover.stream;
   std::unique_lock chaining(chaining_, std::defer_lock);
@@ -328,8 +207,8 @@ void Submitter::post(Handover& handover) {
     if (!*chain) *chain = rank_.device->graphs()->make_chain(true);
     (*chain)->follow(stream);
   }
-  rank_.device->post(rank_.daemon.view(), handover.instance.job, stream);
-  handover.reached_device = true;
+  rank_.device->post(rank_.daemon.view(), handover.posting, stream);
+  handover.reached_device = handover.posting.job.posted;
   for (std::unique_ptr<Chain>* chain : handover.chained) (*chain)->extend(stream);
   if (handover.outcome && handover.outcome->start) handover.outcome->start->extend(stream);
 }
@@ -337,7 +216,7 @@ void Submitter::post(Handover& handover) {
 void Submitter::launch(Handover& handover) {
   Instance& instance = handover.instance;
   try {
-    if (instance.job.posted) post(handover);
+    if (instance.job.posted || instance.job.books) post(handover);
     if (handover.holder) {
       handover.outcome->order.store(next_order(), std::memory_order_relaxed);
       stream_launches_.fetch_add(1, std::memory_order_relaxed);

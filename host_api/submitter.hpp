@@ -42,11 +42,9 @@ class Submitter {
   void hand_over(Handover& handover);
   void prepare(Handover& handover);
   void enter(Handover& handover);
-  void choose_path(Handover& handover, JobRef& job, std::span<const CallSpec> calls);
   void enter_holder(Handover& handover);
   u64 next_order() { return starts_.fetch_add(1, std::memory_order_relaxed); }
   void fill_record(Handover& handover, JobRecord& record);
-  CallSpec number(Handover& handover, const Request& request, JobRecord& record);
   void post(Handover& handover);
   void launch(Handover& handover);
   void launch_instance(const Instance& instance, Stream stream);
@@ -55,6 +53,19 @@ class Submitter {
   Instance enter_waiter(JobRecord& record, const JobRef& awaited, Role role);
   bool launch_waiter(const Outcome& outcome, Stream stream, u64 capture);
   u32 blocks_for(u64 tickets) const;
+
+  // In numbering.cpp. The task is the call's room on the device.
+  CallSpec number(Handover& handover, const Request& request, JobRecord& record, Task& task);
+  void number_by_tag(Handover& handover, HostLane& lane, const JobRef& job, CallSpec& call);
+  static void number_by_booking(Handover& handover, HostLane& lane, const JobRef& job, Task& task,
+                                CallSpec& call);
+
+  // In paths.cpp.
+  bool is_express(const Request& request) const;
+  bool is_narrow_express(const Request& request) const;
+  bool can_go_direct(const Handover& handover) const;
+  void choose_path(Handover& handover, JobRef& job, std::span<const CallSpec> calls);
+  void list_tickets(Handover& handover, std::span<const CallSpec> calls) const;
 
   Rank& rank_;
   Groups& groups_;

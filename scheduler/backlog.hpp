@@ -30,82 +30,81 @@ class Backlog {
     if (task.next == nullptr) lane_.backlog_last = &task;
   }
 
+  // Adds calls that are linked already, and whose tickets follow on from those of `inserted`.
+  UNJAM_PORTABLE void insert_after(Task& inserted, Task& first, Task& last) {
+    last.next = std::exchange(inserted.next, &first);
+    lane_.backlog_newest = &last;
+    if (last.next == nullptr) lane_.backlog_last = &last;
+  }
+
   // Gives berths to as many calls as fit, and returns whether the lane has nothing left to run.
   // A berthed task may finish and vanish at once, so `berthed` gets a copy of its job.
   template <class Berthed>
   UNJAM_PORTABLE bool refill(u64 now_ns, Berthed berthed) {
     const u32 strands = lane_.shape.strands;
-    std::array<u64, kMaxStrands> turns{};
-    // Pair with release_strand: a finished ticket's berth is no longer read.
+    u64 oldest = ~u64{0};  // Of the unfinished tickets.
+    bool is_drained = true;
     UNJAM_UNROLL
     for (u32 s = 0; s < kMaxStrands; ++s) {
-      if (s < strands) turns[s] = device_atomic(lane_.strands[s].claim).load(kFencedAcquire);
+      // Pairs with release_strand: a finished ticket's berth is no longer read.
+      const u64 turn = turn_of_claim(device_atomic(lane_.strands[s].claim).load(kFencedAcquire));
+      if (s < strands) oldest = least(oldest, turn * strands + s);
+      is_drained &= turn >= lane_.berthed_turns[s];
     }
-    if (lane_.backlog != nullptr) device_fence();
-    for (u64& turn : turns) turn = turn_of_claim(turn);
-
     Task* const first = lane_.backlog;
+    if (first == nullptr) return is_drained;
+    if (end_of(*first) > oldest + kBerths) return false;
+
+    device_fence();
     Task* rest = first;
-    for (; rest != nullptr && fits(*rest, turns); rest = rest->next) {
-      if (lane_.backlog_last == rest) lane_.backlog_last = nullptr;
+    for (; rest != nullptr && end_of(*rest) <= oldest + kBerths; rest = rest->next) {
       if (lane_.backlog_newest == rest) lane_.backlog_newest = nullptr;
-      fill_berths(*rest, turns, now_ns);
+      is_drained &= end_of(*rest) <= oldest;
+      fill_berths(*rest, oldest, now_ns);
     }
     lane_.backlog = rest;
-    if (first != rest) device_fence();
+    if (rest == nullptr) lane_.backlog_last = nullptr;
+    device_fence();
     for (Task* task = first; task != rest;) {
       const JobRef job = task->job;
-      show_berths(*std::exchange(task, task->next), turns);
+      show_berths(*std::exchange(task, task->next), oldest);
       berthed(job);
     }
-
-    bool idle = lane_.backlog == nullptr;
-    for (u32 s = 0; s < strands; ++s) idle &= turns[s] >= lane_.berthed_turns[s];
-    return idle;
+    return is_drained && rest == nullptr;
   }
 
  private:
-  using Turns = std::array<u64, kMaxStrands>;
-
-  UNJAM_PORTABLE u32 strand_of(u64 ticket) const {
-    return low_half(ticket) & (lane_.shape.strands - 1U);
+  UNJAM_PORTABLE static u64 end_of(const Task& task) {
+    return task.call.place.ticket + task.call.operation.tickets;
   }
-  UNJAM_PORTABLE u64 turn_of(u64 ticket) const { return ticket >> first_of(lane_.shape.strands); }
-  UNJAM_PORTABLE bool has_finished(u64 ticket, const Turns& turns) const {
-    return turns[strand_of(ticket)] > turn_of(ticket);
-  }
-
-  UNJAM_PORTABLE bool fits(const Task& task, const Turns& turns) const {
-    const u64 first = task.call.place.ticket;
-    for (u64 ticket = first; ticket < first + task.call.operation.tickets; ++ticket) {
-      if (ticket >= kBerths && !has_finished(ticket - kBerths, turns)) return false;
-    }
-    return true;
+  // A direct call's instance may have run some tickets already, and their berths may be later
+  // ones'.
+  UNJAM_PORTABLE static u64 start_of(const Task& task, u64 oldest) {
+    return most(task.call.place.ticket, oldest);
   }
 
-  UNJAM_PORTABLE void fill_berths(Task& task, const Turns& turns, u64 now_ns) {
-    const u64 first = task.call.place.ticket;
-    const u64 end = first + task.call.operation.tickets;
+  UNJAM_PORTABLE void fill_berths(Task& task, u64 oldest, u64 now_ns) {
+    const u64 end = end_of(task);
+    const u64 job_id = task.job.id;
     const u64 traits = Traits::of(task.call, lane_.key).bits;
-    for (u64 ticket = first; ticket < end; ++ticket) {
-      // A direct call's instance may have run it already, and the berth may be a later ticket's.
-      if (has_finished(ticket, turns)) continue;
+    const u32 strands = lane_.shape.strands;
+    UNJAM_NO_UNROLL
+    for (u64 ticket = start_of(task, oldest); ticket < end; ++ticket) {
       Berth& berth = lane_.berths[ticket % kBerths];
       // Atomic because a slow scan may still be reading the last occupant; `occupant` orders them.
-      device_atomic(berth.job_id).store(task.job.id, kRelaxed);
+      device_atomic(berth.job_id).store(job_id, kRelaxed);
       device_atomic(berth.since_ns).store(now_ns, kRelaxed);
       device_atomic(berth.traits).store(traits, kRelaxed);
       berth.task = &task;
-      u64& berthed_turns = lane_.berthed_turns[strand_of(ticket)];
-      berthed_turns = most(berthed_turns, turn_of(ticket) + 1);
+      u64& berthed_turns = lane_.berthed_turns[low_half(ticket) & (strands - 1)];
+      berthed_turns = most(berthed_turns, (ticket >> first_of(strands)) + 1);
     }
   }
 
-  UNJAM_PORTABLE void show_berths(const Task& task, const Turns& turns) {
-    const u64 first = task.call.place.ticket;
-    const u64 end = first + task.call.operation.tickets;
-    for (u64 ticket = first; ticket < end; ++ticket) {
-      if (has_finished(ticket, turns)) continue;
+  UNJAM_PORTABLE void show_berths(const Task& task, u64 oldest) {
+    const u64 end = end_of(task);
+    UNJAM_NO_UNROLL
+    for (u64 ticket = start_of(task, oldest); ticket < end; ++ticket) {
       // Publishes the berth and its task. Pairs with the acquire in TaskQueue::inspect.
       device_atomic(lane_.berths[ticket % kBerths].occupant).store(ticket + 1, kFencedRelease);
     }

@@ -58,11 +58,13 @@ struct alignas(128) Lane {
   // Set once, by whoever learns of a failure; its tickets then end without running.
   u32 failed;
 
+  // A tagged lane's are the desk's, and another's belong to its chain of bookings.
+  bool numbered;  // `next` is in use.
+  Place next;
+
   // The desk's.
   bool active;  // It is in the task queue.
   bool idle;
-  bool numbered;  // `next` is in use.
-  Place next;
   Task* backlog;  // Calls with a place but no berths yet, by ticket.
   Task* backlog_last;
   Task* backlog_newest;
@@ -94,12 +96,11 @@ UNJAM_PORTABLE u64 turns_before(u64 end, u32 strand, u32 strands) {
   return (end + (strands - 1 - strand)) >> first_of(strands);
 }
 
-// Whether a call that may use the same buffers is unfinished; see CallSpec::lead. The team's last
-// threads do the looking.
+// Whether a call that may use the same buffers is unfinished; see CallSpec::lead.
 template <class Team>
 UNJAM_PORTABLE Watch poll_earlier_calls(Team& team, Lane& lane, u32 strands, u64 ticket, u32 lead) {
   if (lead == kNoLimit || lead >= ticket) return {};
-  for (u32 s = Team::kSize - 1 - team.rank(); s < strands; s = next_of_few<Team>(s)) {
+  for (u32 s = rank_in(team, Squad::kStrands); s < strands; s = next_of_few<Team>(s)) {
     u64& word = lane.strands[s].claim;
     const u64 claim = device_atomic(word).load(kAcquire);  // Pairs with release_strand.
     if (turn_of_claim(claim) < turns_before(ticket - lead, s, strands)) return {&word, claim};
@@ -125,9 +126,11 @@ UNJAM_PORTABLE bool is_running(Lane& lane, u32 strands, u64 ticket) {
 }
 
 // Returns whether a poll of strands passes, for a team that may have started early. The stream's
-// previous call lets go of them a little before its kernel ends, and that time is saved.
+// previous call lets go of them a little before its kernel ends, and that time is saved. In a
+// batch, a strand that nobody holds is worth waiting for too: another block is on its way to it.
 template <class Team, class Poll>
-UNJAM_PORTABLE bool passes_by_stream_order(Team& team, u64 patience_ns, Poll poll) {
+UNJAM_PORTABLE bool passes_by_stream_order(Team& team, u64 patience_ns, bool is_in_batch,
+                                           Poll poll) {
   if constexpr (!Team::kStartsEarly) return !poll();
   u64 end_ns = 0;
   UNJAM_NO_UNROLL
@@ -135,7 +138,7 @@ UNJAM_PORTABLE bool passes_by_stream_order(Team& team, u64 patience_ns, Poll pol
     const Watch watch = poll();
     if (!watch || is_last) return !watch;
     if (end_ns == 0) end_ns = team.now_ns() + patience_ns;
-    is_last = !is_held(watch.seen) || team.now_ns() >= end_ns;
+    is_last = !(is_in_batch || is_held(watch.seen)) || team.now_ns() >= end_ns;
     if (is_last) team.await_stream();
   }
 }

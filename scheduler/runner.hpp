@@ -16,6 +16,8 @@ enum class StintEnd : u8 {
   kMismatch,  // Failed, and this team was the first to find out why.
 };
 
+UNJAM_PORTABLE bool is_final(StintEnd end) { return end >= StintEnd::kDone; }
+
 struct Stint {
   StintEnd end;
   u32 steps;
@@ -34,7 +36,6 @@ struct RunnerSpace {
   u32 lead;
   u32 trust;
   bool at_front;
-  bool is_summoned;
 };
 
 template <class Team>
@@ -52,8 +53,7 @@ class Runner {
   // Whether the ticket has moved since it was taken up, and so has a context to save.
   UNJAM_PORTABLE bool has_moved() const { return moved_; }
 
-  // Says which ticket the next take_up() is for. For the leader, once the team has claimed it and
-  // no thread reads the last one.
+  // Says which ticket the next take_up() is for. For one thread, once none reads the last one.
   UNJAM_PORTABLE void describe(const CallSpec& call, const JobRef& job, u64 ticket, bool at_front) {
     Lane& lane = *call.lane;
     Assignment& work = space_.interpreter.work;
@@ -68,20 +68,27 @@ class Runner {
     space_.job = job;
     space_.lead = call.lead;
     space_.at_front = at_front;
-    if (call.operation.algorithm == Algorithm::kListed) follow_listing(work);
+  }
+
+  // Does what it can of take_up() before the claim. The team has synced since describe().
+  UNJAM_PORTABLE void prepare() {
+    if (is_listed()) return;
+    interpreter_.plan();
+    interpreter_.guess_first_step();
   }
 
   // The team has claimed the strand, and has synced since describe().
-  UNJAM_PORTABLE void take_up() {
+  UNJAM_PORTABLE void take_up(bool is_prepared) {
     holds_ = true;
     moved_ = false;
-    watch_ = {};
-    const u32 trust = space_.strand->trust;
-    const Cursor cursor{space_.cursor->step, space_.cursor->wide, 0};
-    const bool behind = cursor.step == 0 && is_behind();
-    interpreter_.open(cursor);
-    if (team_.leads()) space_.trust = trust;
-    note_earlier_calls(behind);
+    if (is_listed()) {
+      if (team_.leads()) follow_listing(space_.interpreter.work);
+      team_.sync();
+    }
+    if (!is_prepared || is_listed()) interpreter_.plan();
+    if (rank_in(team_, Squad::kHeaders) == 0) space_.trust = space_.strand->trust;
+    interpreter_.open(*space_.cursor);
+    look_at_earlier_calls();
   }
 
   // Runs at most `steps` steps. Unless it returns kMoving, the caller must let_go(). After each
@@ -90,17 +97,18 @@ class Runner {
   UNJAM_PORTABLE Stint run(u32 steps, IsSummoned is_summoned) {
     if (failed_) return {StintEnd::kFailed, 0};
     bool waiting = false;
-    for (u32 made = 0; made < steps;) {
-      const Progress progress = advance();
-      if (progress == Progress::kDone) return {StintEnd::kDone, made};
+    bool stops = false;
+    u32 made = 0;
+    while (made < steps) {
+      const Progress progress = advance(stops);
+      if (progress == Progress::kDone) return {StintEnd::kDone, made + 1};
+      if (progress == Progress::kInterrupted) break;
       if (progress == Progress::kMoved) {
         if (waiting && team_.leads()) space_.trust = after_answer(space_.trust);
         waiting = false, moved_ = true, ++made;
-        if (!interpreter_.has_moved_widely()) continue;
-        // The first warp is still in its fence, which hides the time that this takes.
-        if (team_.rank() == Team::kSize / 2) space_.is_summoned = is_summoned();
-        interpreter_.look_ahead();
-        if (space_.is_summoned) steps = made;
+        // The couriers are still in their fence, which hides the time that this takes.
+        stops =
+            rank_in(team_, Squad::kClerk) == 0 && interpreter_.has_moved_widely() && is_summoned();
         continue;
       }
       if (progress == Progress::kSteered) {
@@ -119,12 +127,18 @@ class Runner {
       return {report_mismatch(), made};
     }
     const bool failed = team_.any(team_.leads() && space_.lane->has_failed());
-    return {failed ? StintEnd::kFailed : StintEnd::kMoving, steps};
+    return {failed ? StintEnd::kFailed : StintEnd::kMoving, made};
   }
 
   // Frees the strand: for its next ticket, or for whoever resumes this one.
   UNJAM_PORTABLE void let_go(StintEnd end) {
-    const bool ends = end != StintEnd::kMoving && end != StintEnd::kStalled;
+    put_down(end);
+    if (team_.leads()) release(end, kRelease);
+  }
+
+  // The two halves of that. The second is for the leader.
+  UNJAM_PORTABLE void put_down(StintEnd end) {
+    const bool ends = is_final(end);
     if (ends && end != StintEnd::kDone) interpreter_.recall_loans();
     if (moved_ || ends) interpreter_.save(*space_.cursor);
     // Any one of the missing words will do: the ticket cannot go on before all have changed.
@@ -141,11 +155,17 @@ class Runner {
       }
     }
     team_.sync();
-    if (team_.leads()) release_strand(*space_.strand, space_.turn + (ends ? 1 : 0));
     holds_ = false;
+  }
+  UNJAM_PORTABLE void release(StintEnd end, cuda::memory_order order) const {
+    release_strand(*space_.strand, space_.turn + (is_final(end) ? 1 : 0), order);
   }
 
  private:
+  UNJAM_PORTABLE bool is_listed() const {
+    return space_.interpreter.work.operation.algorithm == Algorithm::kListed;
+  }
+
   // The link numbers only the turns that it sees. The claim on the strand covers its side lanes.
   UNJAM_PORTABLE void follow_listing(Assignment& work) {
     const bool is_first = work.index == 0;
@@ -188,26 +208,26 @@ class Runner {
     return false;
   }
 
-  UNJAM_PORTABLE Progress advance() {
+  UNJAM_PORTABLE Progress advance(bool interrupts) {
     if (behind_) {
-      note_earlier_calls(is_behind());
+      look_at_earlier_calls();
       if (failed_) return Progress::kMismatch;  // Which, on a failed lane, ends as kFailed.
       if (behind_) return Progress::kBlocked;
     }
-    return interpreter_.advance(watch_);
+    return interpreter_.advance(watch_, interrupts);
   }
 
-  // In this order: an earlier call may have ended by failing, and left this one's input half
-  // written.
-  UNJAM_PORTABLE void note_earlier_calls(bool behind) {
-    behind_ = team_.any(behind);
-    failed_ = team_.any(team_.leads() && space_.lane->has_failed());
-  }
-
-  UNJAM_PORTABLE bool is_behind() {
+  UNJAM_PORTABLE void look_at_earlier_calls() {
+    constexpr u32 kBehind = 1;
+    constexpr u32 kFailed = 2;
     watch_ = poll_earlier_calls(team_, *space_.lane, space_.strands,
                                 space_.interpreter.work.place.ticket, space_.lead);
-    return static_cast<bool>(watch_);
+    // Each thread that polled looks afterwards: an earlier call may have ended by failing, and left
+    // this one's input half written.
+    const bool failed = rank_in(team_, Squad::kStrands) < kMaxStrands && space_.lane->has_failed();
+    const u32 news = team_.merge((watch_ ? kBehind : 0) | (failed ? kFailed : 0));
+    behind_ = (news & kBehind) != 0;
+    failed_ = (news & kFailed) != 0;
   }
 
   UNJAM_PORTABLE StintEnd report_mismatch() {

@@ -18,7 +18,8 @@ struct JobRef {
   bool async : 1;     // No instance of the daemon is bound to wait for it.
   bool posted : 1;    // A kernel of its own announces it to the desk, in stream order.
   bool captured : 1;  // Part of a CUDA graph: it runs once per replay, unseen by the host.
-  bool direct : 1;    // One call, which its own instance starts on before the desk has seen it.
+  bool books : 1;     // That kernel, or one like it, books places for its calls.
+  bool direct : 1;    // Its own instance starts on its calls before the desk has seen them.
   bool urgent : 1;    // A call's priority is above 0, so busy workers are told of it.
   bool express : 1;   // One async ticket, which the worker at the desk may run there and then.
 };
@@ -26,7 +27,7 @@ struct JobRef {
 // Who gives a call its place in the lane.
 enum class Numbering : u8 {
   kHost,
-  kArrival,  // The desk, since a graph may replay at any time; streams are chained to keep order.
+  kBooking,  // Its stream, since a graph may replay at any time; see scheduler/booking.hpp.
   kTag,      // The root of the lane's tree, once all have the call.
 };
 
@@ -42,31 +43,39 @@ struct CallSpec {
   // So many tickets before its own may still be unfinished when it starts. Earlier ones may use
   // its buffers.
   u32 lead;
-  Place place;  // For kArrival, the lane's next place as the host last knew it.
-  u64 tag;
+  Place place;  // For kBooking, at first as if the booking started at zero.
+  union {
+    u64 tag;
+    Place* origin;  // For kBooking: where the booking does start.
+  };
   u64 id;  // Rises with every call of the rank; 0 in a graph.
   // The last unfinished call with the same tag, if it is in another job. It must match first.
   u64 previous_id;
   u64 previous_job_id;
-  u32 previous_job_slot;
+  union {
+    u32 previous_job_slot;
+    u32 factor;  // For kBooking: that of the booking's calls before this one.
+  };
   Numbering numbering;
   std::int8_t priority;
 };
 static_assert(sizeof(CallSpec) == 152);
 
-// A call that the desk has taken in. Workers read `call` and `job`; the rest is the desk's.
+// A call that the desk has taken in. Workers read `call`, `job` and `origin`; the rest is the
+// desk's.
 struct Task {
   CallSpec call;
   JobRef job;
   Task* next;  // In its tag's bucket, and later in its lane's backlog.
   Task* outbox_next;
   Task* outbox_previous;
+  Place origin;     // Of the booking that the call opens, if any.
   u64 ready;        // The children below which all have the call.
   u32 revealed_at;  // The lane's grants when it became its tag's oldest call.
   bool unblocked;   // Its predecessor with the same tag has arrived.
   bool revealed;
   bool in_outbox;
 };
-static_assert(sizeof(Task) == 216);
+static_assert(sizeof(Task) == 232);
 
 }  // namespace unjam::core

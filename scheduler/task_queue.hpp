@@ -56,7 +56,10 @@ struct Search {
 
 struct ScanResult {
   bool claimed;
-  bool more;  // There is other work that nobody is doing.
+  // Of the other tickets that nobody holds:
+  bool more;   // Some can run,
+  bool woken;  // and since a peer has answered.
+  bool stalled;
 };
 
 struct TaskQueueSpace {
@@ -86,6 +89,8 @@ class TaskQueue {
     u64 best_score = 0;
     u32 front = 0;
     u32 runnable = 0;
+    u32 woken = 0;
+    bool stalled = false;
     for (u32 position = team_.rank(); position < positions; position += Team::kSize) {
       const Sighting seen = inspect(position);
       if (seen.lane == nullptr) continue;
@@ -95,24 +100,31 @@ class TaskQueue {
                                 seen.answered || seen.failed, seen.job_id == search.own_job_id,
                                 position % kMaxStrands == search.home_strand};
       runnable += candidate.answered ? 1 : 0;
+      woken += seen.answered && seen.has_waited ? 1 : 0;
+      stalled |= !candidate.answered;
       const u64 points = score(search.policy, timing_, candidate, search.relief);
       const u64 unique = points | (only(kScoreShift) - 1 - position);
       if (points != 0 && unique > best_score) best = seen, best_score = unique;
     }
 
     const u64 top = team_.max(best_score);
-    if (top == 0) return {};
-    const bool chosen = best_score == top;
-    const bool claimed = team_.any(chosen && take(best, search));
-    const bool more = team_.any(runnable > (chosen && claimed ? 1U : 0U));
+    const bool took = top != 0 && best_score == top && take(best, search);
+    const u32 own = took ? 1 : 0;
+    const u32 news = team_.merge(own | (runnable > own ? kMore : 0) | (woken > own ? kWoken : 0) |
+                                 (stalled ? kStalled : 0));
+    const bool claimed = (news & 1) != 0;
     if (claimed) {
       const bool behind = team_.any(front > space_.claim.traits.bits);
       if (team_.leads()) space_.claim.at_front = !behind;
     }
-    return {claimed, more};
+    return {claimed, top != 0 && (news & kMore) != 0, (news & kWoken) != 0, (news & kStalled) != 0};
   }
 
  private:
+  static constexpr u32 kMore = 2;
+  static constexpr u32 kWoken = 4;
+  static constexpr u32 kStalled = 8;
+
   struct Sighting {
     Lane* lane;  // Null if the strand's next ticket has not come.
     u64 ticket;
@@ -120,6 +132,7 @@ class TaskQueue {
     u64 served_ns;
     Traits traits;
     bool held;
+    bool has_waited;
     bool answered;
     bool failed;
   };
@@ -148,6 +161,7 @@ class TaskQueue {
             most(served_ns, device_atomic(berth.since_ns).load(kRelaxed)),
             {low_half(device_atomic(berth.traits).load(kRelaxed))},
             is_held(claim),
+            watch_word != nullptr,
             answered,
             failed};
   }

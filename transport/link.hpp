@@ -10,6 +10,7 @@
 // one receiver, and the others read it there too.
 
 #include <array>
+#include <utility>
 
 #include "base/atomics.hpp"
 #include "transport/narrow_slot.hpp"
@@ -47,7 +48,16 @@ struct Endpoint {
   EdgeCounts* saved;
 };
 
-// The team's working copy. Thread p looks after peer p.
+// What one step exchanges with one peer.
+struct Traffic {
+  u32 send_bytes;
+  u32 take_bytes;
+  // On the message, if this member writes notes. To itself: an output to treat as a target.
+  u64 note;
+  u64 progress;  // Once a wide step is done; see EdgeControl::wide_progress.
+};
+
+// The team's working copy. A squad's thread p looks after peer p.
 struct LinkSpace {
   alignas(16) std::array<std::byte, kNarrowScratchBytes> landed;
   alignas(16) std::array<std::byte, kNarrowScratchBytes> outgoing;
@@ -55,11 +65,10 @@ struct LinkSpace {
   std::array<u8, kMaxRanks> sender;  // See Peer::from.
   std::array<EdgeCounts, kMaxRanks> counts;
   std::array<u64, kMaxRanks> narrow_progress;  // As last read; a stale value only hides room.
-  std::array<u32, kMaxRanks> send_bytes;       // Of this step.
-  std::array<u32, kMaxRanks> take_bytes;
+  // Steps take these two sides in turn, since one is set up while the other is still under way.
+  std::array<std::array<Traffic, kMaxRanks>, 2> traffic;
   std::array<const std::byte*, kMaxRanks> source;  // Valid once poll() has passed.
   std::array<std::byte*, kMaxRanks> target;
-  std::array<u64, kMaxRanks> note;        // On this step's message, if this member writes notes.
   std::array<bool, kMaxRanks> has_notes;  // That peer does, in this ticket.
   std::array<u64*, kMaxRanks> slots_in;   // The first narrow slot of each edge.
   std::array<u64*, kMaxRanks> slots_out;
@@ -102,7 +111,6 @@ class Link {
       space_.sender[p] = static_cast<u8>(from);
       space_.counts[p] = end_.saved[p];
       space_.narrow_progress[p] = progress;
-      space_.send_bytes[p] = space_.take_bytes[p] = 0;
       space_.has_notes[p] = false;
       if (p == shape_.self) continue;
       space_.slots_in[p] = shape_.narrow_slots(end_.inbox, end_.strand, p, shape_.self);
@@ -110,9 +118,23 @@ class Link {
     }
   }
 
+  // Forgets the steps that have been set up. The caller syncs the team before it sets up another.
+  UNJAM_PORTABLE void clear() {
+    side_ = 0;
+    for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
+      for (auto& traffic : space_.traffic) traffic[p] = {};
+    }
+  }
+
   UNJAM_PORTABLE void save() const {
     for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p))
       end_.saved[p] = space_.counts[p];
+  }
+
+  // That of the step which is polled for and committed next.
+  UNJAM_PORTABLE u32 side() const { return side_; }
+  UNJAM_PORTABLE Traffic& traffic_with(u32 peer, u32 side) const {
+    return space_.traffic[side][peer];
   }
 
   UNJAM_PORTABLE bool is_near(u32 peer) const { return space_.sender[peer] == shape_.self; }
@@ -151,53 +173,41 @@ class Link {
     return watch;
   }
 
-  // Publishes the step. The team has synced since it last touched a source or a target. The first
-  // threads may still be at it when the others return to set up the next step.
-  UNJAM_PORTABLE void commit(bool wide, bool writes_notes, u32 turn) {
-    if (!wide) {
-      send_narrow();
-      team_.sync();
-    }
-    u64 to_tell = 0;
-    for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
-      EdgeCounts& counts = space_.counts[p];
-      const u32 sent = space_.send_bytes[p] != 0 ? 1 : 0;
-      const u32 taken = space_.take_bytes[p] != 0 ? 1 : 0;
-      if (wide && sent != 0 && (writes_notes || !is_near(p))) {
-        // Published by the release below. Read by poll_wide or LaneMirror::collect_wide.
-        system_atomic(control_to(p).wide_notes[counts.wide_sent % kSlots])
-            .store(is_near(p) ? space_.note[p] : space_.send_bytes[p], kRelaxed);
-      }
-      space_.send_bytes[p] = space_.take_bytes[p] = 0;
-      if (wide) {
-        counts.wide_sent += sent, counts.wide_taken += taken;
-      } else {
-        count_narrow(p, sent, taken);
-      }
-      if (taken != 0 || (wide && sent != 0)) to_tell |= only(p);
-    }
+  // These two publish the step. The team has synced since it last touched a source or a target.
+  UNJAM_PORTABLE void commit_narrow(u32 turn) {
+    send_narrow();
     team_.sync();
     for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
-      if (!contains(to_tell, p)) continue;
-      if (wide) {
-        // Publishes the slot just written and frees the one just read. Pairs with poll_wide.
-        system_atomic(control_to(p).wide_progress)
-            .store(pack(space_.counts[p].wide_sent, space_.counts[p].wide_taken), kRelease);
-      } else {
-        publish_narrow_progress(p, turn);
-      }
+      const Traffic done = std::exchange(traffic_with(p), {});
+      count_narrow(p, done.send_bytes != 0 ? 1 : 0, done.take_bytes != 0 ? 1 : 0);
+      if (done.take_bytes != 0) publish_narrow_progress(p, turn);
     }
+    side_ ^= 1;
+    team_.sync();
   }
 
-  // Notes that this step's message to `peers`, which are near, lies in the slot of one of them, and
+  // The couriers may still be in their fence when the others go on to the next step.
+  UNJAM_PORTABLE void commit_wide(bool writes_notes) {
+    for (u32 p = rank_in(team_, Squad::kCouriers); p < shape_.members; p = next_of_few<Team>(p)) {
+      publish_wide_progress(p, writes_notes);
+    }
+    for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
+      space_.counts[p].wide_sent = high_half(traffic_with(p).progress);
+      space_.counts[p].wide_taken = low_half(traffic_with(p).progress);
+    }
+    side_ ^= 1;
+  }
+
+  // Notes that a step's message to `peers`, which are near, lies in the slot of one of them, and
   // returns that one. Over real links it is the same traffic, and the sender writes less. The slot
   // must not be written again before all have read it, so their next two messages must go to all of
   // them.
-  UNJAM_PORTABLE u32 share(u64 peers) const {
+  UNJAM_PORTABLE u32 share(u64 peers, u32 side) const {
     const u64 later = peers & ~all_of(shape_.self);
     const u32 holder = first_of(later != 0 ? later : peers);
     for (u64 rest = peers & ~only(holder); rest != 0; rest = without_first(rest)) {
-      space_.note[first_of(rest)] = note_of_sharing(holder, space_.counts[holder].wide_sent);
+      // A courier puts in the slot.
+      traffic_with(first_of(rest), side).note = note_of_sharing(holder, 0);
     }
     return holder;
   }
@@ -205,7 +215,7 @@ class Link {
   // Whether a lender has recalled what the team has just read. If so, the step must not count.
   UNJAM_PORTABLE Watch poll_recalls() const {
     for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
-      if (!space_.has_notes[p] || space_.take_bytes[p] == 0) continue;
+      if (!space_.has_notes[p] || traffic_with(p).take_bytes == 0) continue;
       u64& note = next_note_from(p);
       if (load_after_reads(note) == kRecalled) return {&note, kRecalled};  // Pairs with recall.
     }
@@ -217,7 +227,7 @@ class Link {
     for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
       if (p == shape_.self || !is_near(p)) continue;
       u64& word = control_from(p).wide_progress;
-      const u64 seen = system_atomic(word).load(kAcquire);  // Pairs with the release in commit.
+      const u64 seen = system_atomic(word).load(kAcquire);  // Pairs with publish_wide_progress.
       if (low_half(seen) != space_.counts[p].wide_sent) return {&word, seen};
     }
     return {};
@@ -263,6 +273,10 @@ class Link {
   }
 
  private:
+  // A block's way round to its next poll takes several times as long as the poll.
+  static constexpr u32 kQuickPolls = Team::kSize == 1 ? 1 : 4;
+
+  UNJAM_PORTABLE Traffic& traffic_with(u32 peer) const { return traffic_with(peer, side_); }
   UNJAM_PORTABLE EdgeControl& control_to(u32 peer) const { return *space_.control_out[peer]; }
   UNJAM_PORTABLE u64& next_note_from(u32 peer) const {
     return control_from(peer).wide_notes[space_.counts[peer].wide_taken % kSlots];
@@ -274,6 +288,31 @@ class Link {
     // team has already voted on their values.
     system_atomic(control_to(peer).narrow_progress)
         .store(pack(finished_turns, space_.counts[peer].narrow_taken), kRelaxed);
+  }
+
+  UNJAM_PORTABLE void publish_wide_progress(u32 peer, bool writes_notes) {
+    Traffic& done = traffic_with(peer);
+    const u32 send_bytes = std::exchange(done.send_bytes, 0);
+    const u32 take_bytes = std::exchange(done.take_bytes, 0);
+    EdgeControl& control = control_to(peer);
+    // Both stores pair with poll_wide. Freeing a slot needs no fence on the GPU, where the barrier
+    // has seen the reads return.
+    auto progress = system_atomic(control.wide_progress);
+    if (send_bytes == 0) {
+      if (take_bytes != 0) progress.store(done.progress, kFencedRelease);
+      return;
+    }
+    if (writes_notes || !is_near(peer)) {
+      u64 note = done.note;
+      if (note % 16 != 0) {
+        const u32 holder = high_half(note);
+        note = note_of_sharing(holder, high_half(traffic_with(holder).progress) - 1);
+      }
+      // Published by the release below. Read by poll_wide or LaneMirror::collect_wide.
+      system_atomic(control.wide_notes[(high_half(done.progress) - 1) % kSlots])
+          .store(is_near(peer) ? note : send_bytes, kRelaxed);
+    }
+    progress.store(done.progress, kRelease);
   }
 
   template <class Enough>
@@ -288,25 +327,33 @@ class Link {
   UNJAM_PORTABLE Watch poll_narrow(u32 peer) {
     space_.source[peer] = &space_.landed[scratch_at(peer, 0)];
     space_.target[peer] = &space_.outgoing[scratch_at(peer, 0)];
-    return space_.send_bytes[peer] != 0 ? poll_narrow_room(peer, 0) : Watch{};
+    return traffic_with(peer).send_bytes != 0 ? poll_narrow_room(peer, 0) : Watch{};
   }
 
   UNJAM_PORTABLE Watch poll_wide(u32 peer) {
-    const bool sends = space_.send_bytes[peer] != 0;
-    const bool takes = space_.take_bytes[peer] != 0;
+    Traffic& next = traffic_with(peer);
+    const bool sends = next.send_bytes != 0;
+    const bool takes = next.take_bytes != 0;
+    const EdgeCounts counts = space_.counts[peer];
+    next.progress = pack(counts.wide_sent + (sends ? 1 : 0), counts.wide_taken + (takes ? 1 : 0));
+    if (peer == shape_.self) space_.target[peer] = cuda::std::bit_cast<std::byte*>(next.note);
     if (!sends && !takes) return {};
-    const EdgeCounts& counts = space_.counts[peer];
+    // The addresses come first, while the peer is still in its fence.
     const u32 self = shape_.self;
-    u64& word = control_from(peer).wide_progress;
-    const u64 seen = system_atomic(word).load(kAcquire);  // Pairs with the release in commit.
-    if (sends && counts.wide_sent - low_half(seen) >= kSlots) return {&word, seen};
-    if (takes && counts.wide_taken == high_half(seen)) return {&word, seen};
     const u32 from = space_.sender[peer];
     std::byte* const incoming =
         from == self ? space_.counts[self].staging : counts.staging - shape_.staging_bytes();
     space_.source[peer] = shape_.wide_slot(incoming, end_.strand, peer, self, counts.wide_taken);
     space_.target[peer] = shape_.wide_slot(counts.staging, end_.strand, from, other_end(peer, from),
                                            counts.wide_sent);
+    u64& word = control_from(peer).wide_progress;
+    UNJAM_NO_UNROLL
+    for (u32 polls = 1;; ++polls) {
+      const u64 seen = system_atomic(word).load(kAcquire);  // Pairs with publish_wide_progress.
+      const bool is_full = sends && counts.wide_sent - low_half(seen) >= kSlots;
+      if (!is_full && !(takes && counts.wide_taken == high_half(seen))) break;
+      if (polls == kQuickPolls) return {&word, seen};
+    }
     if (!takes || !space_.has_notes[peer]) return {};
     u64& note = next_note_from(peer);
     const u64 place = system_atomic(note).load(kRelaxed);  // Ordered by the acquire above.
@@ -341,7 +388,7 @@ class Link {
   UNJAM_PORTABLE Watch land_narrow() {
     Watch watch;
     for_narrow_payload([&](u32 peer, u32 offset) {
-      if (watch || offset >= space_.take_bytes[peer]) return false;
+      if (watch || offset >= traffic_with(peer).take_bytes) return false;
       const NarrowSlot slot = slot_from(peer, 0);
       const WordPair pair = slot.load(offset);
       const u64 word = NarrowSlot::payload_of(pair);
@@ -355,7 +402,7 @@ class Link {
 
   UNJAM_PORTABLE void send_narrow() {
     for_narrow_payload([&](u32 peer, u32 offset) {
-      const u32 bytes = space_.send_bytes[peer];
+      const u32 bytes = traffic_with(peer).send_bytes;
       u64 word = 0;
       if (offset < bytes) {
         memcpy(&word, __builtin_assume_aligned(&space_.outgoing[scratch_at(peer, offset)], 8), 8);
@@ -372,6 +419,7 @@ class Link {
   LinkSpace& space_;
   const Endpoint& end_;
   const LaneShape& shape_;
+  u8 side_ = 0;
 };
 
 }  // namespace unjam::core

@@ -33,7 +33,10 @@ constexpr DeviceTraits kCpuTraits{.ordinal = -1,
                                              .desk_ns = 20'000,
                                              .idle_ns = 1'000'000,
                                              .stall_ns = 20'000'000,
-                                             .lifetime_ns = 1'000'000'000}};
+                                             .linger_ns = 0,
+                                             .lifetime_ns = 1'000'000'000},
+                                  // One thread does all of the express path's words.
+                                  .most_narrow_express_bytes = 32};
 
 void run_block(const Instance& instance, u32 block) {
   // Like a block's shared memory, it starts with whatever it held last.
@@ -67,8 +70,8 @@ class CpuDevice final : public Device {
   void launch_holder(const Instance& instance, u32 /*line*/, Stream /*stream*/) override {
     start_blocks(instance, 0);
   }
-  void post(const RankView& rank, const JobRef& job, Stream /*stream*/) override {
-    Jobs(rank).post(job);
+  void post(const RankView& rank, const Posting& posting, Stream /*stream*/) override {
+    Jobs(rank).post(posting);
   }
 
   void initialize(void* to, const void* from, u64 bytes) override {

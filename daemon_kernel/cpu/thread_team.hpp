@@ -21,12 +21,15 @@ struct ThreadTeam {
   static bool leads() { return true; }
   static void sync() {}
   static bool any(bool vote) { return vote; }
+  static void sync_without_couriers() {}
+  static u32 merge(u32 bits) { return bits; }
   static u64 max(u64 value) { return value; }
   static u64 now_ns() { return Nanoseconds(Clock::now().time_since_epoch()).count(); }
   static void move(const Step& step) { run_step_on_cpu(step); }
   static void prefetch(const std::byte* /*input*/, u32 /*bytes*/) {}
   static void await_stream() {}
   static void all_peers_arrived() {}
+  static void about_to_leave() {}
   static void serve_others() {}
 
   // The peer may need this very core.

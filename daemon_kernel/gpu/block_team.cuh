@@ -20,10 +20,14 @@ class BlockTeam {
   struct Space {
     Reduce::TempStorage reduce;
     u64 result;
+    u32 tiles_taken;
+    u32 ballots[2][kWarps];  // In turns, so that a merge needs just one barrier.
   };
 
   // With `overlaps`, the stream's next kernel may be set up while this one finishes.
-  __device__ BlockTeam(Space& space, bool overlaps) : space_(space), overlaps_(overlaps) {}
+  __device__ BlockTeam(Space& space, bool overlaps) : space_(space), overlaps_(overlaps) {
+    if (threadIdx.x == kSize - 1) space_.tiles_taken = 0;
+  }
 
   // Read afresh each time. Otherwise the compiler works out every address that depends on it ahead
   // of the daemon's loop, and then has to spill them.
@@ -35,6 +39,19 @@ class BlockTeam {
   __device__ bool leads() const { return threadIdx.x == 0; }
   __device__ void sync() const { __syncthreads(); }
   __device__ bool any(bool vote) const { return __syncthreads_or(vote) != 0; }
+
+  __device__ void sync_without_couriers() const {
+    if (rank_in(*this, Squad::kCouriers) < kMaxRanks) return;
+    asm volatile("barrier.sync 1, %0;" : : "n"(kSize - kMaxRanks) : "memory");
+  }
+
+  __device__ u32 merge(u32 bits) {
+    u32* const ballots = space_.ballots[turn_ ^= 1];
+    bits = __reduce_or_sync(~0U, bits);
+    if (warp_lane() == 0) ballots[rank() / kWarpSize] = bits;
+    sync();
+    return __reduce_or_sync(~0U, ballots[rank() % kWarps]);
+  }
 
   __device__ u64 max(u64 value) {
     const u64 result = Reduce(space_.reduce).Reduce(value, cuda::maximum<>{});
@@ -58,18 +75,22 @@ class BlockTeam {
     if (quiet_ns > 8'000) __nanosleep(low_half(least<u64>(quiet_ns / 8, 20'000)));
   }
 
-  __device__ void move(const Step& step) const { run_step(step); }
+  __device__ void move(const Step& step) const {
+    run_step(step, space_.tiles_taken);
+    sync();
+    if (rank() == kSize - 1) space_.tiles_taken = 0;
+  }
 
   // Brings the input into L2 while the step waits for its peers.
   __device__ void prefetch([[maybe_unused]] const std::byte* input,
                            [[maybe_unused]] u32 bytes) const {
 #if __CUDA_ARCH__ >= 900
-    if (reinterpret_cast<u64>(input) % 16 != 0 || bytes < 4 * kKiB) return;
+    if (bytes < 4 * kKiB) return;
     u64 policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
     asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;"
                  :
-                 : "l"(input), "r"(bytes & ~15U), "l"(policy)
+                 : "l"(input - misalignment(input)), "r"(bytes & ~15U), "l"(policy)
                  : "memory");
 #endif
   }
@@ -87,11 +108,17 @@ class BlockTeam {
     if (overlaps_) cudaTriggerProgrammaticLaunchCompletion();
 #endif
   }
+  __device__ void about_to_leave() const {
+#if __CUDA_ARCH__ >= 900
+    cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  }
   __device__ void serve_others() { overlaps_ = false; }
 
  private:
   Space& space_;
   bool overlaps_;
+  u8 turn_ = 0;
 };
 
 }  // namespace unjam::core

@@ -18,18 +18,34 @@ __device__ __noinline__ inline void copy_tail(const Step& step, const Transfer& 
   if (transfer.output != nullptr) transfer.output[at] = value;
 }
 
+template <class Tile>
+__device__ __forceinline__ void copy_shifted(const Step& step, const Transfer& transfer, u32 source,
+                                             Tile tile) {
+  typename Tile::Vectors vectors = {};
+  tile.load(step, transfer, source, vectors);
+  tile.settle(step, transfer, source, vectors);
+  tile.store(step, transfer, vectors);
+}
+
 // Takes the whole vectors of every kWarps-th tile, from `at` on.
 __device__ __noinline__ inline void copy_tiles(const Step& step, const Transfer& transfer, u32 at,
                                                u32 tile_bytes) {
   __builtin_assume(__isShared(&step));
   __builtin_assume(__isShared(&transfer));
   const u32 source = first_of(step.contributors(transfer));
+  using WholeTile = ShiftedTile<kLongUnroll, true>;
+  using ShortTile = ShiftedTile<kShortUnroll, false>;
+  if (tile_bytes == WholeTile::kBytes) {
+#pragma unroll 1
+    for (; at + WholeTile::kBytes <= transfer.bytes; at += kWarps * WholeTile::kBytes)
+      copy_shifted(step, transfer, source, WholeTile(at, transfer.bytes));
+  }
+#pragma unroll 1
   for (; at < transfer.bytes; at += kWarps * tile_bytes) {
-    ShiftedTile<kLongUnroll> tile(at, least(at + tile_bytes, transfer.bytes));
-    uint4 vectors[kLongUnroll] = {};
-    tile.load(step, transfer, source, vectors);
-    tile.settle(step, transfer, source, vectors);
-    tile.store(step, transfer, vectors);
+    const u32 end = least(at + tile_bytes, transfer.bytes);
+#pragma unroll 1
+    for (u32 part = at; part < end; part += ShortTile::kBytes)
+      copy_shifted(step, transfer, source, ShortTile(part, end));
   }
 }
 

@@ -58,6 +58,9 @@ class CudaDevice final : public Device {
     cudaFuncAttributes attributes{};
     check_cuda(cudaFuncGetAttributes(&attributes, post_kernel()), "load Unjam's kernels");
     check_cuda(cudaFuncGetAttributes(&attributes, daemon_kernel()), "load Unjam's kernels");
+    check_cuda(cudaFuncSetAttribute(daemon_kernel(), cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                    static_cast<int>(daemon_shared_bytes())),
+               "load Unjam's kernels");
     launches_early_ = attributes.ptxVersion >= 90;
   }
 
@@ -69,13 +72,13 @@ class CudaDevice final : public Device {
 
   void launch(const Instance& instance, Stream stream) override {
     // Set up while the stream's previous kernel is still running; the daemon waits for that itself.
-    const bool early = launches_early_ && instance.job.direct;
-    start(daemon_kernel(), instance.blocks, kBlockThreads, stream, early, instance);
+    // It reads its booking first, though.
+    const bool early = launches_early_ && instance.job.direct && !instance.job.books;
+    start_daemon(instance, stream, early);
   }
 
   void launch_background(const Instance& instance) override {
-    start(daemon_kernel(), instance.blocks, kBlockThreads, seats_.at(instance.seat).get(), false,
-          instance);
+    start_daemon(instance, seats_.at(instance.seat).get(), false);
   }
 
   void prepare_holders() override {
@@ -89,11 +92,11 @@ class CudaDevice final : public Device {
       before_holder_->extend(stream);
       before_holder_->follow(own);
     }
-    start(daemon_kernel(), instance.blocks, kBlockThreads, own, false, instance);
+    start_daemon(instance, own, false);
   }
 
-  void post(const RankView& rank, const JobRef& job, Stream stream) override {
-    start(post_kernel(), 1, 1, stream, false, rank, job);
+  void post(const RankView& rank, const Posting& posting, Stream stream) override {
+    start(post_kernel(), {1, 1, 0, stream, nullptr, 0}, rank, posting);
   }
 
   void initialize(void* to, const void* from, u64 bytes) override {
@@ -112,14 +115,18 @@ class CudaDevice final : public Device {
   }
 
  private:
-  template <class... Arguments>
-  void start(const void* kernel, u32 blocks, u32 threads, Stream stream, bool early,
-             const Arguments&... arguments) {
-    const CudaScope scope(context_);
+  void start_daemon(const Instance& instance, Stream stream, bool early) {
     cudaLaunchAttribute attribute{};
     attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attribute.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), 0, stream, &attribute, early};
+    start(daemon_kernel(),
+          {instance.blocks, kBlockThreads, daemon_shared_bytes(), stream, &attribute, early},
+          instance);
+  }
+
+  template <class... Arguments>
+  void start(const void* kernel, const cudaLaunchConfig_t& config, const Arguments&... arguments) {
+    const CudaScope scope(context_);
     std::array<void*, sizeof...(Arguments)> pointers{const_cast<Arguments*>(&arguments)...};
     check_cuda(cudaLaunchKernelExC(&config, kernel, pointers.data()), "launch the daemon");
   }

@@ -5,27 +5,44 @@
 namespace unjam::core {
 namespace {
 
+struct SharedMemory {
+  BlockTeam::Space team;
+  WorkerSpace worker;
+  std::array<volatile char, kWarps> warmed;
+};
+
+// The shuffle hides where the address comes from. Otherwise the compiler works it out again at
+// nearly every use, from a register that is slow to read.
+__device__ SharedMemory& shared_memory() {
+  extern __shared__ SharedMemory shared[];
+  const auto address = static_cast<u32>(__cvta_generic_to_shared(shared));
+  return *static_cast<SharedMemory*>(__builtin_assume_aligned(
+      __cvta_shared_to_generic(__shfl_sync(~0U, address, 0)), alignof(SharedMemory)));
+}
+
 __global__ void __launch_bounds__(kBlockThreads, 1)
     unjam_daemon(const __grid_constant__ Instance instance) {
-  __shared__ BlockTeam::Space team_space;
-  __shared__ WorkerSpace worker_space;
-  [[maybe_unused]] __shared__ volatile char warmed[kWarps];
+  SharedMemory& shared = shared_memory();
   // Each line of the arguments misses the cache once. Better all now than one after another.
   const u32 line = threadIdx.x / kWarpSize * 64;
-  if (line < sizeof instance) warmed[line / 64] = reinterpret_cast<const char*>(&instance)[line];
-  BlockTeam team(team_space,
-                 instance.job.direct && instance.blocks == instance.call.operation.tickets);
-  run_daemon(team, worker_space, instance, blockIdx.x);
+  if (line < sizeof instance)
+    shared.warmed[line / 64] = reinterpret_cast<const char*>(&instance)[line];
+  // In a batch, one block's peers say nothing of the others'. If it went on to take charge, the
+  // next kernel would come in as soon as those had given up.
+  BlockTeam team(shared.team, instance.job.direct && instance.tickets == nullptr &&
+                                  instance.blocks == instance.ticket_count());
+  run_daemon(team, shared.worker, instance, blockIdx.x);
 }
 
 __global__ void unjam_post(const __grid_constant__ RankView rank,
-                           const __grid_constant__ JobRef job) {
-  Jobs(rank).post(job);
+                           const __grid_constant__ Posting posting) {
+  Jobs(rank).post(posting);
 }
 
 }  // namespace
 
 const void* daemon_kernel() { return reinterpret_cast<const void*>(&unjam_daemon); }
+u32 daemon_shared_bytes() { return sizeof(SharedMemory); }
 const void* post_kernel() { return reinterpret_cast<const void*>(&unjam_post); }
 
 }  // namespace unjam::core

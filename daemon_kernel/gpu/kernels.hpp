@@ -10,8 +10,9 @@ constexpr u32 kBlockThreads = 512;
 
 // Takes an Instance.
 const void* daemon_kernel();
+u32 daemon_shared_bytes();
 
-// Takes a RankView and a JobRef, and runs on one thread: marks an async job's buffers ready.
+// Takes a RankView and a Posting, and runs Jobs::post on one thread.
 const void* post_kernel();
 
 }  // namespace unjam::core

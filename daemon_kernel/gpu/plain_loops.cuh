@@ -9,7 +9,7 @@
 
 namespace unjam::core {
 
-constexpr u32 kSourcesAtOnce = 4;
+constexpr u32 kMostPlainSources = 8;
 
 __device__ __forceinline__ bool is_plain_sum(const Recipe& recipe) {
   return recipe.op == ReduceOp::kSum &&
@@ -17,10 +17,18 @@ __device__ __forceinline__ bool is_plain_sum(const Recipe& recipe) {
           recipe.type == DataType::kFloat16);
 }
 
+template <class Use>
+__device__ __forceinline__ void with_plain_type(const Recipe& recipe, Use use) {
+  if (recipe.type == DataType::kFloat32) return use(float{});
+  if (recipe.type == DataType::kBfloat16) return use(__nv_bfloat16{});
+  use(__half{});
+}
+
 // Whether run_plain_transfers does its whole vectors.
 __device__ __forceinline__ bool is_plain(const Step& step, const Transfer& transfer) {
   return is_aligned(transfer) && (high_half(transfer.from | transfer.to) | step.self / 32) == 0 &&
-         (transfer.action == Action::kCopy || is_plain_sum(step.recipe));
+         (transfer.action == Action::kCopy ||
+          (is_plain_sum(step.recipe) && __popc(low_half(transfer.from)) < kMostPlainSources));
 }
 
 // A plain transfer, as a warp keeps it.
@@ -69,74 +77,106 @@ __device__ __forceinline__ void copy_plainly(const PlainTransfer& transfer, Tile
   transfer.store(tile, vectors);
 }
 
-// These take every kWarps-th tile up to `bytes`, from `at` on.
-__device__ __forceinline__ void copy_plainly(const PlainTransfer& transfer, u32 at, u32 bytes,
-                                             u32 tile_bytes) {
-  using LongTile = Tile<kLongUnroll, true>;
-  using ShortTile = Tile<kShortUnroll, false>;
-#pragma unroll 1
-  for (; at < bytes; at += kWarps * tile_bytes) {
-    const u32 end = least(at + tile_bytes, bytes);
-    if (end - at == LongTile::kBytes) {
-      copy_plainly(transfer, LongTile(at, end));
-      continue;
-    }
-#pragma unroll 1
-    for (u32 done = at; done < end; done += ShortTile::kBytes)
-      copy_plainly(transfer, ShortTile(done, end));
+// All sources are under way at once, and the fewer they are the longer is the tile. One that the
+// transfer lacks counts as -0, which changes no sum.
+template <class T, u32 kSources, class Tile>
+__device__ __forceinline__ void sum_plainly(const PlainTransfer& transfer, Tile tile) {
+  constexpr u32 kRows = Tile::kBytes / kWarpBytes;
+  constexpr u32 kElements = sizeof(uint4) / sizeof(T);
+  constexpr u32 kZeros = sizeof(T) == 4 ? 0x8000'0000 : 0x8000'8000;
+  const Reduction<T> reduction({DataType::kFloat32, ReduceOp::kSum}, 0, Action::kFinish);
+  uint4 vectors[kSources][kRows];
+  u32 unloaded = transfer.sources();
+  // Or each source's number would keep a register between tiles.
+  asm volatile("" : "+r"(unloaded));
+#pragma unroll
+  for (auto& source : vectors) {
+#pragma unroll
+    for (uint4& vector : source) vector = {kZeros, kZeros, kZeros, kZeros};
+    if (unloaded != 0) transfer.load(tile, first_of(unloaded), source);
+    unloaded = without_first(unloaded);
   }
+#pragma unroll
+  for (u32 row = 0; row < kRows; ++row) {
+    typename Reduction<T>::Sum sums[kElements];
+    T values[kElements];
+#pragma unroll
+    for (u32 i = 0; i < kSources; ++i) {
+      memcpy(values, &vectors[i][row], sizeof values);
+#pragma unroll
+      for (u32 j = 0; j < kElements; ++j)
+        sums[j] = (i == 0 ? reduction.identity() : sums[j]) + reduction.widen(values[j]);
+    }
+#pragma unroll
+    for (u32 j = 0; j < kElements; ++j) values[j] = reduction.narrow(sums[j]);
+    memcpy(&vectors[0][row], values, sizeof values);
+  }
+  transfer.store(tile, vectors[0]);
 }
 
-template <class T, class Tile>
-__device__ __forceinline__ void sum_plainly(const PlainTransfer& transfer, Tile tile) {
-  constexpr u32 kElements = sizeof(typename Tile::Vectors) / sizeof(T);
-  const Reduction<T> reduction({DataType::kFloat32, ReduceOp::kSum}, 0, Action::kFinish);
-  typename Reduction<T>::Sum sums[kElements];
-#pragma unroll
-  for (auto& sum : sums) sum = reduction.identity();
-  T values[kElements];
-  u32 unloaded = transfer.sources();
-#pragma unroll 1
-  do {
-    const u32 count = __popc(unloaded);
-    typename Tile::Vectors vectors[kSourcesAtOnce] = {};
-#pragma unroll
-    for (u32 i = 0; i < kSourcesAtOnce; ++i) {
-      if (i == 0 || i < count) transfer.load(tile, first_of(unloaded), vectors[i]);
-      unloaded = without_first(unloaded);
-    }
-#pragma unroll
-    for (u32 i = 0; i < kSourcesAtOnce; ++i) {
-      if (i != 0 && i >= count) break;
-      memcpy(values, vectors[i], sizeof values);
-#pragma unroll
-      for (u32 j = 0; j < kElements; ++j) sums[j] += reduction.widen(values[j]);
-    }
-  } while (unloaded != 0);
-#pragma unroll
-  for (u32 j = 0; j < kElements; ++j) values[j] = reduction.narrow(sums[j]);
-  typename Tile::Vectors results;
-  memcpy(results, values, sizeof values);
-  transfer.store(tile, results);
+// How a plain transfer is cut up: into whole tiles as far as they go, and the rest into short ones,
+// which several warps can do at once.
+struct Tiling {
+  u32 bytes;
+  u32 whole_bytes;  // Of one tile, like the next.
+  u32 short_bytes;
+  u32 whole_tiles;
+  u32 short_tiles;
+
+  __device__ __forceinline__ Tiling(const Transfer& transfer, u32 plain_bytes)
+      : bytes(plain_bytes) {
+    const bool copies = transfer.action == Action::kCopy;
+    const u32 sources = __popc(low_half(transfer.from)) + (transfer.input != nullptr ? 1 : 0);
+    const u32 halvings = sources <= 2 ? 1 : sources <= 4 ? 2 : 3;
+    whole_bytes = kLongUnroll * kWarpBytes >> (copies ? 0 : halvings);
+    short_bytes = copies ? kShortUnroll * kWarpBytes : kWarpBytes;
+    whole_tiles = copies && bytes < kLongTransferBytes ? 0 : bytes >> first_of(whole_bytes);
+    short_tiles = (bytes - short_at(0) + short_bytes - 1) >> first_of(short_bytes);
+  }
+
+  __device__ __forceinline__ u32 short_at(u32 tile) const {
+    return whole_tiles * whole_bytes + tile * short_bytes;
+  }
+};
+
+__device__ __forceinline__ void copy_plainly(const PlainTransfer& transfer, TileQueue& queue,
+                                             const Tiling& tiling) {
+  using WholeTile = Tile<kLongUnroll, true>;
+  queue.for_own_tiles(tiling.whole_tiles, [&](u32 tile) {
+    copy_plainly(transfer, WholeTile(tile * WholeTile::kBytes, tiling.bytes));
+  });
+  queue.for_own_tiles(tiling.short_tiles, [&](u32 tile) {
+    copy_plainly(transfer, Tile<kShortUnroll, false>(tiling.short_at(tile), tiling.bytes));
+  });
+}
+
+template <class T, u32 kSources>
+__device__ __forceinline__ void sum_whole_tiles(const PlainTransfer& transfer, TileQueue& queue,
+                                                const Tiling& tiling) {
+  using WholeTile = Tile<kLongUnroll / kSources, true>;
+  if (tiling.whole_bytes != WholeTile::kBytes) return;
+  queue.for_own_tiles(tiling.whole_tiles, [&](u32 tile) {
+    sum_plainly<T, kSources>(transfer, WholeTile(tile * WholeTile::kBytes, tiling.bytes));
+  });
 }
 
 template <class T>
-__device__ __forceinline__ void sum_plainly(const PlainTransfer& transfer, u32 at, u32 bytes) {
-  using WholeTile = Tile<reduce_unroll(sizeof(T)), true>;
-#pragma unroll 1
-  for (; at + WholeTile::kBytes <= bytes; at += kWarps * WholeTile::kBytes) {
-    sum_plainly<T>(transfer, WholeTile(at, bytes));
-  }
-  // The rest of a last tile, a row at a time.
-#pragma unroll 1
-  for (; at < bytes; at += kWarpBytes) sum_plainly<T>(transfer, Tile<1, false>(at, bytes));
+__device__ __forceinline__ void sum_plainly(const PlainTransfer& transfer, TileQueue& queue,
+                                            const Tiling& tiling) {
+  sum_whole_tiles<T, 2>(transfer, queue, tiling);
+  sum_whole_tiles<T, 4>(transfer, queue, tiling);
+  sum_whole_tiles<T, kMostPlainSources>(transfer, queue, tiling);
+  queue.for_own_tiles(tiling.short_tiles, [&](u32 tile) {
+    sum_plainly<T, kMostPlainSources>(transfer,
+                                      Tile<1, false>(tiling.short_at(tile), tiling.bytes));
+  });
 }
 
 // Returns whether the step has anything else.
-__device__ __noinline__ inline bool run_plain_transfers(const Step& step) {
+__device__ __noinline__ inline bool run_plain_transfers(const Step& step, u32& tiles_taken) {
   __builtin_assume(__isShared(&step));
   bool has_rest = false;
-  TileDealer dealer;
+  TileQueue queue(tiles_taken);
 #pragma unroll 1
   for (u32 busy = 0, first = 0; busy != 0 || first < step.count;) {
     if (busy == 0) {
@@ -149,18 +189,14 @@ __device__ __noinline__ inline bool run_plain_transfers(const Step& step) {
     busy = without_first(busy);
     const u32 bytes = is_plain(step, transfer) ? transfer.bytes / sizeof(uint4) * sizeof(uint4) : 0;
     has_rest |= bytes != transfer.bytes;
-    const u32 tile_bytes = tile_bytes_of(step, transfer);
-    const u32 at = dealer.deal(bytes, tile_bytes);
-    if (at >= bytes) continue;
+    const Tiling tiling(transfer, bytes);
+    if (queue.passes(tiling.whole_tiles + tiling.short_tiles)) continue;
     const PlainTransfer plain(step, transfer);
     if (transfer.action == Action::kCopy) {
-      copy_plainly(plain, at, bytes, tile_bytes);
-    } else if (step.recipe.type == DataType::kFloat32) {
-      sum_plainly<float>(plain, at, bytes);
-    } else if (step.recipe.type == DataType::kBfloat16) {
-      sum_plainly<__nv_bfloat16>(plain, at, bytes);
+      copy_plainly(plain, queue, tiling);
     } else {
-      sum_plainly<__half>(plain, at, bytes);
+      with_plain_type(step.recipe,
+                      [&](auto zero) { sum_plainly<decltype(zero)>(plain, queue, tiling); });
     }
   }
   return has_rest;

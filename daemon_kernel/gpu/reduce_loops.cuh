@@ -7,6 +7,11 @@
 
 namespace unjam::core {
 
+// Vectors that a thread reduces at once. Narrow types need more registers for their sums.
+__host__ __device__ constexpr u32 reduce_unroll(u64 element_bytes) {
+  return least<u32>(element_bytes, 4);
+}
+
 // For tails, and for averages that overflow.
 template <class T>
 __device__ __noinline__ void reduce_ragged(const Step& step, const Transfer& transfer, u32 at,
@@ -27,9 +32,10 @@ __device__ __forceinline__ bool reduce_vectors(const Step& step, const Transfer&
                                                u32 end) {
   using Sum = typename Reduction<T>::Sum;
   constexpr u32 kUnroll = reduce_unroll(sizeof(T));
+  constexpr u32 kSourcesAtOnce = 4;
   constexpr u32 kElements = kUnroll * sizeof(uint4) / sizeof(T);
   const Reduction<T> reduction(step.recipe, transfer.partial, transfer.action);
-  ShiftedTile<kUnroll> tile(at, end);
+  ShiftedTile<kUnroll, false> tile(at, end);
 
   Sum sums[kElements];
   const Sum identity = reduction.identity();
@@ -48,18 +54,26 @@ __device__ __forceinline__ bool reduce_vectors(const Step& step, const Transfer&
     });
   };
 
-  uint4 vectors[kUnroll] = {};
-  u64 rest = step.contributors(transfer);
-  tile.load(step, transfer, first_of(rest), vectors);
+  uint4 vectors[kSourcesAtOnce][kUnroll] = {};
 #pragma unroll 1
-  while (rest != 0) {
-    const u32 member = first_of(rest);
-    uint4 arrived[kUnroll];
-    memcpy(arrived, vectors, sizeof arrived);
-    // The next source is under way meanwhile.
-    rest = without_first(rest);
-    if (rest != 0) tile.load(step, transfer, first_of(rest), vectors);
-    fold_in(member, arrived);
+  for (u64 unfolded = step.contributors(transfer); unfolded != 0;) {
+    u64 unloaded = unfolded;
+#pragma unroll
+    for (auto& source : vectors) {
+      if (unloaded != 0) tile.load(step, transfer, first_of(unloaded), source);
+      unloaded = without_first(unloaded);
+    }
+    // They move up in turn, so that each operator's code is there just once.
+#pragma unroll 1
+    for (; unfolded != unloaded; unfolded = without_first(unfolded)) {
+      fold_in(first_of(unfolded), vectors[0]);
+      // With memcpy here, nvcc 13.0 moves only the first vector of a source.
+#pragma unroll
+      for (u32 i = 1; i < kSourcesAtOnce; ++i) {
+#pragma unroll
+        for (u32 row = 0; row < kUnroll; ++row) vectors[i - 1][row] = vectors[i][row];
+      }
+    }
   }
 
   if (reduction.divides()) {
@@ -73,8 +87,8 @@ __device__ __forceinline__ bool reduce_vectors(const Step& step, const Transfer&
   }
 #pragma unroll
   for (u32 i = 0; i < kElements; ++i) values[i] = reduction.narrow(sums[i]);
-  memcpy(vectors, values, sizeof values);
-  tile.store(step, transfer, vectors);
+  memcpy(vectors[0], values, sizeof values);
+  tile.store(step, transfer, vectors[0]);
   return true;
 }
 

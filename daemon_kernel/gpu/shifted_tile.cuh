@@ -8,22 +8,29 @@
 
 namespace unjam::core {
 
-// The 16 bytes from `shift` on, of two vectors laid end to end.
-__device__ __forceinline__ uint4 funnel(uint4 low, uint4 high, u32 shift) {
-  u32 words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+// The 16 bytes that start kWords words and 8 to 32 bits into this lane's vector. They run on into
+// the next lane's, and for the last lane into the first lane's `following`.
+template <u32 kWords>
+__device__ __forceinline__ uint4 shifted(uint4 own, uint4 following, u32 bits) {
+  u32 words[] = {own.x, own.y, own.z, own.w, following.x, following.y, following.z, following.w};
 #pragma unroll
-  for (u32 i = 0; i < 6; ++i) words[i] = (shift & 8) != 0 ? words[i + 2] : words[i];
-#pragma unroll
-  for (u32 i = 0; i < 5; ++i) words[i] = (shift & 4) != 0 ? words[i + 1] : words[i];
-  const auto word = [&](u32 i) { return __funnelshift_r(words[i], words[i + 1], 8 * shift); };
-  return {word(0), word(1), word(2), word(3)};
+  for (u32 i = 0; i <= kWords; ++i) {
+    words[4 + i] = __shfl_sync(~0U, warp_lane() == 0 ? words[4 + i] : words[i], warp_lane() + 1);
+  }
+  const auto word = [&](u32 i) { return __funnelshift_rc(words[i], words[i + 1], bits); };
+  return {word(kWords), word(kWords + 1), word(kWords + 2), word(kWords + 3)};
 }
 
-// The vector after this lane's `own`. The last lane's is the first lane's `following`.
-__device__ __forceinline__ uint4 next_vector(uint4 own, uint4 following) {
-  const uint4 shown = warp_lane() == 0 ? following : own;
-  const auto take = [](u32 word) { return __shfl_sync(~0U, word, warp_lane() + 1); };
-  return {take(shown.x), take(shown.y), take(shown.z), take(shown.w)};
+// Calls `use` with that function for a shift of 1 to 15 bytes. Choosing the words at run time
+// would take more instructions than the memory takes time.
+template <class Use>
+__device__ __forceinline__ void with_shift(u32 bytes, Use use) {
+  const u32 bits = 8 * ((bytes - 1) % 4 + 1);
+  if (bytes <= 4) return use([bits](uint4 own, uint4 next) { return shifted<0>(own, next, bits); });
+  if (bytes <= 8) return use([bits](uint4 own, uint4 next) { return shifted<1>(own, next, bits); });
+  if (bytes <= 12)
+    return use([bits](uint4 own, uint4 next) { return shifted<2>(own, next, bits); });
+  use([bits](uint4 own, uint4 next) { return shifted<3>(own, next, bits); });
 }
 
 // Writes bytes `first` to `end` of a vector that belongs at `to`.
@@ -38,9 +45,9 @@ __device__ __noinline__ inline void store_part(std::byte* to, uint4 vector, u32 
   }
 }
 
-template <u32 kUnroll>
-class ShiftedTile : public Tile<kUnroll, false> {
-  using Base = Tile<kUnroll, false>;
+template <u32 kUnroll, bool kWhole>
+class ShiftedTile : public Tile<kUnroll, kWhole> {
+  using Base = Tile<kUnroll, kWhole>;
 
  public:
   using Base::Base;
@@ -56,7 +63,9 @@ class ShiftedTile : public Tile<kUnroll, false> {
 #pragma unroll
     for (int i = 0; i <= static_cast<int>(kUnroll); ++i) {
       uint4& vector = i < kUnroll ? vectors[i] : beyond_;
-      if (i * static_cast<int>(kWarpBytes) < room) vector = __ldcs(input + i * kWarpSize);
+      if ((kWhole && i < kUnroll) || i * static_cast<int>(kWarpBytes) < room) {
+        vector = __ldcs(input + i * kWarpSize);
+      }
     }
   }
 
@@ -65,9 +74,10 @@ class ShiftedTile : public Tile<kUnroll, false> {
                                          Vectors& vectors) const {
     const u32 shift = misalignment(transfer.input);
     if (member != step.self || shift == 0) return;
-    for_rows([&](u32 i) {
-      const uint4 following = i + 1 < kUnroll ? vectors[i + 1] : beyond_;
-      vectors[i] = funnel(vectors[i], next_vector(vectors[i], following), shift);
+    with_shift(shift, [&](auto shifted) {
+      for_rows([&](u32 i) {
+        vectors[i] = shifted(vectors[i], i + 1 < kUnroll ? vectors[i + 1] : beyond_);
+      });
     });
   }
 
@@ -78,12 +88,19 @@ class ShiftedTile : public Tile<kUnroll, false> {
     if (transfer.output == nullptr) return;
     if (head == 0) return this->write(transfer.output, vectors);
     uint4* output = this->own(transfer.output + head);
-    uint4 last = {};
+    const auto left_after = [&](u32 row) {
+      return this->room() - static_cast<int>(row * kWarpBytes + sizeof(uint4));
+    };
+    with_shift(head, [&](auto shifted) {
+      for_rows([&](u32 i) {
+        const uint4 vector = shifted(vectors[i], vectors[least(i + 1, kUnroll - 1)]);
+        if ((kWhole && i + 1 < kUnroll) || left_after(i) > 0)
+          __stcs(output + i * kWarpSize, vector);
+      });
+    });
+    uint4 last = vectors[kUnroll - 1];
     for_rows([&](u32 i) {
-      const uint4 next = next_vector(vectors[i], vectors[least(i + 1, kUnroll - 1)]);
-      const int left = this->room() - static_cast<int>(i * kWarpBytes + sizeof(uint4));
-      if (left > 0) __stcs(output + i * kWarpSize, funnel(vectors[i], next, head));
-      if (left == 0) last = vectors[i];
+      if (!kWhole && left_after(i) == 0) last = vectors[i];
     });
     if (!has_vectors()) return;
     if (warp_lane() == 0) store_part(transfer.output + this->start(), vectors[0], 0, head);
@@ -93,14 +110,16 @@ class ShiftedTile : public Tile<kUnroll, false> {
   }
 
  private:
-  __device__ __forceinline__ bool has_vectors() const { return this->start() != this->end(); }
+  __device__ __forceinline__ bool has_vectors() const {
+    return kWhole || this->start() != this->end();
+  }
 
   // The whole warp visits each row in which any lane has a vector.
   template <class Visit>
   __device__ __forceinline__ void for_rows(Visit visit) const {
 #pragma unroll
     for (u32 i = 0; i < kUnroll; ++i) {
-      if (i * kWarpBytes < this->end() - this->start()) visit(i);
+      if (kWhole || i * kWarpBytes < this->end() - this->start()) visit(i);
     }
   }
 

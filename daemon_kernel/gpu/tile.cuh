@@ -27,15 +27,8 @@ constexpr u32 kLongUnroll = 16;
 constexpr u32 kShortUnroll = 4;
 constexpr u32 kLongTransferBytes = 32 * kKiB;
 
-// Vectors that a thread reduces at once. Narrow types need more registers for their sums.
-__host__ __device__ constexpr u32 reduce_unroll(u64 element_bytes) {
-  return element_bytes < 4 ? 2 : 4;
-}
-
-__device__ __forceinline__ u32 tile_bytes_of(const Step& step, const Transfer& transfer) {
-  const u32 copy_unroll = transfer.bytes >= kLongTransferBytes ? kLongUnroll : kShortUnroll;
-  return kWarpBytes * (transfer.action == Action::kCopy ? copy_unroll
-                                                        : reduce_unroll(size_of(step.recipe.type)));
+__device__ __forceinline__ u32 copy_tile_bytes(const Transfer& transfer) {
+  return kWarpBytes * (transfer.bytes >= kLongTransferBytes ? kLongUnroll : kShortUnroll);
 }
 
 // Which of the 32 transfers from `first` on have something to write.
@@ -46,6 +39,43 @@ __device__ __forceinline__ u32 busy_transfers(const Step& step, u32 first) {
   return __ballot_sync(~0U, own < step.count && transfer.bytes != 0 &&
                                 (transfer.to != 0 || transfer.output != nullptr));
 }
+
+// Numbers a step's tiles across its transfers, and gives a warp the next one whenever it is free.
+class TileQueue {
+ public:
+  // `taken` is in shared memory, and starts at zero.
+  __device__ __forceinline__ explicit TileQueue(u32& taken) : taken_(taken) { take(); }
+
+  // Visits the number of each of the next `tiles` that falls to this warp.
+  template <class Visit>
+  __device__ __forceinline__ void for_own_tiles(u32 tiles, Visit visit) {
+#pragma unroll 1
+    for (; own_ - passed_ < tiles; take()) visit(own_ - passed_);
+    passed_ += tiles;
+  }
+  // Returns whether it could pass the next transfer, since this warp has no tile in it.
+  __device__ __forceinline__ bool passes(u32 tiles) {
+    if (own_ - passed_ < tiles) return false;
+    passed_ += tiles;
+    return true;
+  }
+
+ private:
+  // It only hands out numbers, so it orders nothing.
+  __device__ __forceinline__ void take() {
+    u32 number = 0;
+    if (warp_lane() == 0) {
+      asm volatile("atom.relaxed.cta.shared.inc.u32 %0, [%1], 0xffffffff;"
+                   : "=r"(number)
+                   : "r"(static_cast<u32>(__cvta_generic_to_shared(&taken_))));
+    }
+    own_ = __shfl_sync(~0U, number, 0);
+  }
+
+  u32& taken_;
+  u32 own_ = 0;
+  u32 passed_ = 0;
+};
 
 // Deals a step's tiles to the warps in turn, across its transfers.
 class TileDealer {

@@ -8,6 +8,7 @@
 #include "daemon_kernel/gpu/copy_loops.cuh"
 #include "daemon_kernel/gpu/plain_loops.cuh"
 #include "daemon_kernel/gpu/reduce_loops.cuh"
+#include "daemon_kernel/gpu/short_loops.cuh"
 
 namespace unjam::core {
 
@@ -23,7 +24,8 @@ __device__ __noinline__ inline void run_other_transfers(const Step& step) {
     const bool copies = transfer.action == Action::kCopy;
     const u32 whole_bytes = transfer.bytes / sizeof(uint4) * sizeof(uint4);
     const u32 bytes = is_plain(step, transfer) ? 0 : whole_bytes;
-    const u32 tile_bytes = tile_bytes_of(step, transfer);
+    const u32 tile_bytes =
+        copies ? copy_tile_bytes(transfer) : kWarpBytes * reduce_unroll(size_of(step.recipe.type));
     const u32 at = dealer.deal(bytes, tile_bytes);
     const bool has_tail = whole_bytes != transfer.bytes && dealer.deal(1, 1) == 0;
     if (copies) {
@@ -38,8 +40,8 @@ __device__ __noinline__ inline void run_other_transfers(const Step& step) {
   }
 }
 
-__device__ __forceinline__ void run_step(const Step& step) {
-  if (run_plain_transfers(step)) run_other_transfers(step);
+__device__ __forceinline__ void run_step(const Step& step, u32& tiles_taken) {
+  if (!run_short_step(step) && run_plain_transfers(step, tiles_taken)) run_other_transfers(step);
 }
 
 }  // namespace unjam::core

@@ -24,6 +24,8 @@ class FiberTeam : public core::ThreadTeam {
       world_.spend(random.up_to(random.percent(2) ? 30'000ns : 400ns));
   }
   bool any(bool vote) { return sync(), vote; }
+  void sync_without_couriers() { sync(); }
+  u32 merge(u32 bits) { return sync(), bits; }
   void pause(u64 waited_ns) {
     world_.sleep(nullptr, world_.now() + Nanoseconds(core::least<u64>(waited_ns / 2, 200'000)));
   }
@@ -32,6 +34,7 @@ class FiberTeam : public core::ThreadTeam {
     world_.spend(world_.random().up_to(3us));
     core::run_step_on_cpu(step);
     world_.note_progress();
+    sync();
   }
 
  private:
@@ -67,8 +70,8 @@ class SimulatedDevice final : public core::Device {
     kernel.leader = stream_for(stream);
     queue(std::move(kernel), is(core::Waiting::kOnHostOnly));
   }
-  void post(const core::RankView& rank, const core::JobRef& job, Stream stream) override {
-    queue({stream_for(stream), 1, [=](u32 /*block*/) { core::Jobs(rank).post(job); }},
+  void post(const core::RankView& rank, const core::Posting& posting, Stream stream) override {
+    queue({stream_for(stream), 1, [=](u32 /*block*/) { core::Jobs(rank).post(posting); }},
           !is(core::Waiting::kOnStream));
   }
 

@@ -2,6 +2,7 @@ unjam_add_suites(
   unjam_api_tests
   collectives_test.cpp
   extents_test.cpp
+  express_test.cpp
   failures_test.cpp
   graphs_test.cpp
   groups_test.cpp

@@ -126,6 +126,16 @@ TEST_P(Mismatches, ReleaseTheStreamOfABlockingCall) {
   });
 }
 
+TEST_P(Mismatches, StopAShortBlockingCallOnAWideLane) {
+  run_job({.ranks = 2, .settings = {{"UNJAM_ALGO", "two_shot"}}}, [](Rank& rank) {
+    const Group group = rank.make_group();
+    widen(rank, group);
+    const Trial trial(rank, group, {.count = std::size_t{20'000} + rank.index()});
+    EXPECT_FAILURE(run_to_the_end(rank, group, trial.call()), Code::kMismatch, {"count"});
+    trial.verify_untouched();
+  });
+}
+
 TEST_P(Endings, ATimeoutStrikesTheImpatientRankThenItsPeers) {
   run_job({.ranks = 3}, [](Rank& rank) {
     const std::vector<Shape> shapes = {{}, {.count = kLargeCount}, {.tag = 1}};

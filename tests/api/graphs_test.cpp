@@ -122,6 +122,73 @@ TEST_P(Graphs, ManyReplaysInARowMatchEagerCalls) {
   });
 }
 
+// Blocking calls share a booking until an async one, or one on another stream, comes between. Each
+// call sums the result of the one before, and sizes differ, so a wrong place is a mismatch.
+TEST_P(Graphs, ALongRunOfCallsMatchesEagerCallsOneByOne) {
+  run_three_processes([](Rank& rank) {
+    constexpr int kCalls = 40;
+    const Buffer x = rank.buffer_of(std::vector<std::uint32_t>(kLargeCount, 1));
+    const Trial aside(rank, rank.make_group(), {});
+    const auto count_of = [](int i) { return i % 7 == 3 ? kLargeCount : 1 + 300 * (i % 7); };
+    const auto call = [&](int i) {
+      return all_reduce(x.data(), x.data(), count_of(i), DataType::kUint32);
+    };
+    const auto enqueue = [&] {
+      DeviceStream& stream = rank.stream();
+      for (int i = 0; i < kCalls; ++i) {
+        if (i == 10) {
+          stream.wait(stream.start(rank.world(), call(i)));
+        } else if (i == 20) {
+          Batch batch;
+          MUST(batch.add(aside.group(), aside.call()));
+          for (; i < 24; ++i) MUST(batch.add(rank.world(), call(i)));
+          MUST(batch.add(rank.world(), call(i)));
+          MUST(batch.run(stream.handle()));
+        } else if (i == 30) {  // The waits take the other stream into the capture, and out again.
+          rank.stream(1).wait(stream.start(aside.group(), aside.call()));
+          rank.stream(1).run(rank.world(), call(i));
+          stream.wait(rank.stream(1).start(aside.group(), aside.call()));
+        } else {
+          stream.run(rank.world(), call(i));
+        }
+      }
+    };
+    const Graph graph = rank.index() != 0 ? gpu::capture(rank.stream().handle(), enqueue) : Graph();
+    std::vector<std::uint32_t> expected(kLargeCount, 1);
+    for (int round = 0; round < 6; ++round) {
+      rank.index() == 0 || rank.index() == round % 3 ? enqueue() : graph(rank.stream().handle());
+      for (int i = 0; i < kCalls; ++i) {
+        for (std::size_t k = 0; k < count_of(i); ++k) expected[k] *= 3;
+      }
+    }
+    EXPECT_TRUE(x.read<std::uint32_t>() == expected);
+    aside.verify();
+    MUST(rank.world().status());
+  });
+}
+
+// The skipped start must leave no empty place in the lane, or the blocking call would never end.
+TEST_P(Graphs, AReplayOfAStartThatIsStillRunningFailsItsGroup) {
+  run_three_processes([](Rank& rank) {
+    const Group group = rank.make_group();
+    const std::vector<Trial> trials = trials_of(rank, group, {{.seed = 1}, {.seed = 2}});
+    if (rank.index() == 0) {
+      DeviceStream& stream = rank.stream();
+      const Graph unawaited =
+          gpu::capture(stream.handle(), [&] { stream.start(group, trials[0].call()); });
+      const Graph blocking =
+          gpu::capture(stream.handle(), [&] { stream.run(group, trials[1].call()); });
+      unawaited(stream.handle());
+      unawaited(stream.handle());
+      for (int i = 0; i < 20; ++i) blocking(stream.handle());
+      stream.sync();
+      EXPECT_FAILURE(group.status(), Code::kInvalidArgument, {"stream_wait"});
+    }
+    rank.meet();
+    expect_usable(rank, rank.world());
+  });
+}
+
 // All calls have one signature, so only their values show a wrong order.
 TEST_P(Graphs, ReplaysAndEagerCallsOnOtherStreamsMatchInHostOrder) {
   run_three_processes([](Rank& rank) {

@@ -178,6 +178,35 @@ TEST_P(Batches, OneFinishesOnlyWithItsLastCallAndMatchesSingleCalls) {
   });
 }
 
+// With few blocks, each runs several calls' tickets in turn. Rank 1 lists the groups the other way
+// round, so its blocks stall with some of their own tickets done.
+TEST_P(Batches, BlockingOnesWithoutTagsWhateverTheBlocks) {
+  for (const char* blocks : {"1", "3", "16"}) {
+    run_job({.ranks = 3, .settings = {{"UNJAM_MAX_BLOCKS", blocks}}}, [](Rank& rank) {
+      const Group other = rank.make_group();
+      for (const std::size_t count : {kSmallCount, kLargeCount}) {
+        std::vector<Trial> trials = {
+            Trial(rank, rank.world(),
+                  {.collective = Collective::kReceive, .peer = rank.previous()}),
+            Trial(rank, rank.world(), {.collective = Collective::kSend, .peer = rank.next()})};
+        for (const bool is_second : {false, true}) {
+          const Group& group = is_second == (rank.index() == 1) ? rank.world() : other;
+          for (const Collective collective : {Collective::kAllReduce, Collective::kBroadcast}) {
+            trials.emplace_back(rank, group, Shape{.collective = collective, .count = count});
+          }
+        }
+        for (int round = 0; round < 3; ++round) {
+          MUST(batch_of(trials).run(rank.stream().handle()));
+          for (const Trial& trial : trials) {
+            trial.verify();
+            trial.reset();
+          }
+        }
+      }
+    });
+  }
+}
+
 TEST_P(Batches, OneMayBeFarLongerThanTheQueue) {
   run_job({.ranks = 2, .settings = {{"UNJAM_MAX_PENDING", "16"}}}, [](Rank& rank) {
     const int calls = thinned(3'000);

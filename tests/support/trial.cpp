@@ -7,9 +7,10 @@
 #include <numeric>
 #include <optional>
 #include <random>
+#include <thread>
 #include <utility>
 
-#include "tests/support/steps.hpp"
+#include "tests/support/harness.hpp"
 
 namespace unjam::test {
 namespace {
@@ -190,6 +191,14 @@ std::vector<int> order_of(int rank, int calls, int round) {
   std::swap(order[0], order[(rank + round) % calls]);
   std::shuffle(order.begin() + 1, order.end(), std::mt19937_64(scramble(round * 64 + rank)));
   return order;
+}
+
+void widen(Rank& rank, const Group& group) {
+  constexpr int kStrands = 16;
+  const Trial trial(rank, group, {.count = kLargeCount});
+  trial.complete();
+  std::this_thread::sleep_for(kPause);  // Peers may have to map the staging first.
+  for (int strand = 0; strand < kStrands; ++strand) MUST(complete(group, trial.call()));
 }
 
 void expect_usable(Rank& rank, const Group& group, Where where) {

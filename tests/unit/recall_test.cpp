@@ -59,7 +59,10 @@ class LentMessage : public testing::Test {
     borrower.space->work.operation.collective = Collective::kReceive;
     borrower.space->work.operation.output = borrower.buffer.data();
     borrower.peers[0].known_loans = std::bit_cast<u64>(lender.buffer.data()) - kLoanAt;
-    for (End* own : {&lender, &borrower}) own->interpreter.open({0, true, 0});
+    for (End* own : {&lender, &borrower}) {
+      own->interpreter.plan();
+      own->interpreter.open({0, true, 0});
+    }
   }
 
   End lender{false};

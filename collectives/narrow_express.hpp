@@ -1,17 +1,14 @@
 #pragma once
 
-// Runs one ticket of an ExpressPlan with as few instructions as it can: each thread takes one word
-// of one move from its sources to its targets, and a step costs a single barrier.
-//
-// It uses the same messages and the same steps as the Interpreter, so members may mix the two. At
-// the first sign of trouble it stops and leaves a context for the Interpreter to go on from.
+// Runs one ticket of a narrow ExpressPlan with as few instructions as it can: each thread takes one
+// word of one move from its sources to its targets, and a step costs a single barrier.
 
+#include "collectives/express_ticket.hpp"
 #include "collectives/express_word.hpp"
-#include "collectives/interpreter.hpp"
 
 namespace unjam::core {
 
-struct ExpressSpace {
+struct NarrowExpressSpace {
   // By how many messages the edge has carried in this ticket, and by peer.
   std::array<std::array<NarrowSlot, kExpressMembers>, kSlots> slots_in;
   std::array<std::array<NarrowSlot, kExpressMembers>, kSlots> slots_out;
@@ -19,17 +16,14 @@ struct ExpressSpace {
 };
 
 template <class Team>
-class Express {
+class NarrowExpress : ExpressTicket<Team> {
+  using Base = ExpressTicket<Team>;
+  using Base::link_, Base::plan_, Base::scale_, Base::shape_, Base::team_, Base::turn, Base::work_;
+
  public:
-  UNJAM_PORTABLE Express(Team& team, InterpreterSpace& shared, ExpressSpace& space,
-                         const Assignment& work, const ExpressPlan& plan)
-      : team_(team),
-        space_(space),
-        scale_(shared.scale.data()),
-        work_(work),
-        plan_(plan),
-        shape_(work.end.shape),
-        link_(team, shared.link, work.end) {}
+  UNJAM_PORTABLE NarrowExpress(Team& team, InterpreterSpace& shared, NarrowExpressSpace& space,
+                               const Assignment& work, const ExpressPlan& plan)
+      : Base(team, shared, work, plan), space_(space) {}
 
   // Returns whether the ticket is done, and does nothing if any thread is `hindered`. The caller
   // syncs the team before it lets go of the strand.
@@ -48,8 +42,9 @@ class Express {
       Item own = kOwnWords == 1 ? item_of(step, 0) : Item{};
       if (done == 0) team_.await_stream();
       if (is_real) own.read_input();
-      if (done == 0) greet();
-      if (!await(step, own, is_real, patience_ns)) break;
+      if (done == 0) this->greet(Squad::kLink);
+      if (!this->await(step, Squad::kLink, is_real, patience_ns, [&] { return lacks(step, own); }))
+        break;
       if (!is_real) own.disarm();
       for_items(step, own, [&](Item& item) {
         if (kOwnWords != 1) item.read_input(), land(step, item);
@@ -84,18 +79,6 @@ class Express {
     UNJAM_PORTABLE void disarm() { output = nullptr, to = 0; }
   };
 
-  UNJAM_PORTABLE u32 turn() const { return low_half(work_.turn); }
-
-  UNJAM_PORTABLE Header own_header() const {
-    return {signature_of(work_.operation, work_.place.ordinal),
-            work_.operation.scale,
-            work_.place.history,
-            0,
-            0,
-            0,
-            0};
-  }
-
   // Returns whether this thread's peers have room for a header.
   UNJAM_PORTABLE bool open() {
     link_.open();
@@ -108,12 +91,6 @@ class Express {
       }
     }
     return has_room;
-  }
-
-  UNJAM_PORTABLE void greet() {
-    for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
-      link_.write_header(p, turn(), cuda::std::bit_cast<HeaderWords>(own_header()));
-    }
   }
 
   // Counts the first `steps`. The team has voted on all that they take.
@@ -138,15 +115,15 @@ class Express {
     Item item{};
     if (number >= step.moves) return item;
     const ExpressMove& move = plan_.moves[step.first_move + number];
-    const u32 start = work_.index * move.slice_bytes;
-    const u32 slice_bytes = least<u32>(move.slice_bytes, move.bytes - start);
+    const Region slice = this->slice_of(move);
+    const u32 slice_bytes = low_half(slice.bytes);
     item.offset = place & (shape_.narrow_bytes - 1);
     item.to = move.to;
     if (item.offset >= slice_bytes) return item;
     item.bytes = least(slice_bytes - item.offset, 8U);
     item.from = move.from;
     item.reduces = move.action != Action::kCopy;
-    const u32 at = start + item.offset;
+    const u32 at = low_half(slice.at) + item.offset;
     if (move.input_at != ExpressMove::kNone)
       item.input = work_.operation.input + move.input_at + at;
     if (move.output_at != ExpressMove::kNone)
@@ -168,52 +145,19 @@ class Express {
     }
   }
 
-  // Returns false if the step cannot go ahead in time, or a header differs.
-  UNJAM_PORTABLE bool await(const ExpressStep& step, Item& own, bool is_real, u64 patience_ns) {
-    const bool meets = step.takes && !met_;
-    u64 since_ns = 0;
-    UNJAM_NO_UNROLL
-    for (u32 polls = 0;; ++polls) {
-      bool lacks = false;
-      bool differs = false;
-      for_items(step, own, [&](Item& item) {
-        lacks = lacks || !land(step, item);
-        return item.from != 0 && !lacks;
-      });
-      for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
-        if ((step.to >> p & 1) != 0) {
-          lacks |= static_cast<bool>(link_.poll_narrow_room(p, step.to_before >> p & 1));
-        }
-        if (meets) lacks |= !check_header(p, differs);
+  // Whether this thread still waits for a word, or for room.
+  UNJAM_PORTABLE bool lacks(const ExpressStep& step, Item& own) {
+    bool waits = false;
+    for_items(step, own, [&](Item& item) {
+      waits = waits || !land(step, item);
+      return item.from != 0 && !waits;
+    });
+    for (u32 p = team_.rank(); p < shape_.members; p = next_of_few<Team>(p)) {
+      if ((step.to >> p & 1) != 0) {
+        waits |= static_cast<bool>(link_.poll_narrow_room(p, step.to_before >> p & 1));
       }
-      if (!team_.any((lacks || differs) && is_real)) break;
-      if (polls % 4 != 3) continue;
-      if (team_.leads()) {
-        const u64 now_ns = team_.now_ns();
-        if (polls == 3) since_ns = now_ns;
-        differs |= now_ns - since_ns >= patience_ns;
-        team_.pause(now_ns - since_ns);
-      }
-      if (team_.any(differs)) return false;
     }
-    if (!meets || !is_real) return true;
-    if ((plan_.sources | 1U << shape_.self) + 1 == 1U << shape_.members) team_.all_peers_arrived();
-    return met_ = true;
-  }
-
-  // Returns false if the header is needed and has not come.
-  UNJAM_PORTABLE bool check_header(u32 peer, bool& differs) {
-    Header header = own_header();
-    if (peer != shape_.self) {
-      HeaderWords words{};
-      if (read_header(link_.control_from(peer), turn(), words))
-        return (plan_.sources >> peer & 1) == 0;
-      header = cuda::std::bit_cast<Header>(words);
-    }
-    differs |=
-        !(header.signature == own_header().signature) || header.history != work_.place.history;
-    scale_[peer] = header.scale;
-    return true;
+    return waits;
   }
 
   // Returns whether the item's words have all come. All loads are under way before the first is
@@ -263,14 +207,7 @@ class Express {
     return goes_on;
   }
 
-  Team& team_;
-  ExpressSpace& space_;
-  u64* scale_;
-  const Assignment& work_;
-  const ExpressPlan& plan_;
-  const LaneShape& shape_;
-  Link<Team> link_;
-  bool met_ = false;
+  NarrowExpressSpace& space_;
 };
 
 }  // namespace unjam::core

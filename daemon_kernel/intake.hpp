@@ -1,0 +1,231 @@
+#pragma once
+
+// The part of the desk that reads new jobs from the host. A trip there takes as long as all the
+// rest of a job's admission, so it reads many at once.
+
+#include "daemon_kernel/rank_state.hpp"
+#include "scheduler/backlog.hpp"
+
+namespace unjam::core {
+
+// A block has a warp for each, and one more for an express plan.
+constexpr u32 kJobsAtOnce = 15;
+
+struct IntakeSpace {
+  std::array<Submission, kJobsAtOnce> submissions;
+  ExpressPlan express;                                  // Of the first, if that is express.
+  std::array<std::array<u32, kJobsAtOnce>, 2> entries;  // Of the arrivals, and of the submitted.
+};
+
+// What a worker is prepared to do at the desk.
+struct Readiness {
+  int least_priority;  // Of an express job that it would run at once, if the rank has other work.
+  bool is_free;        // It holds no ticket.
+  bool lingers;        // It has just had work, and so expects more.
+};
+
+enum class Visit : u8 {
+  kQuiet,
+  kBusy,     // Calls or letters came in or went out.
+  kExpress,  // The worker must run the space's first submission, or else announce it as tried.
+};
+
+// For the team that holds the desk.
+template <class Team>
+class Intake {
+ public:
+  UNJAM_PORTABLE Intake(Team& team, IntakeSpace& space, const RankView& rank)
+      : team_(team), space_(space), rank_(rank), desk_(rank.state->desk) {}
+
+  // The leader calls `admit` for each new task but those that link_up finds. Only its `readiness`
+  // counts.
+  template <class Admit>
+  UNJAM_PORTABLE Visit take_in(const Readiness& readiness, Admit admit) {
+    const bool is_idle = team_.leads() && readiness.is_free && rank_.state->active.size() == 0;
+    u64 taken = 0;
+    UNJAM_NO_UNROLL
+    while (taken < kCallsPerVisit) {
+      const bool goes_on = desk_.intake_slot != 0;
+      const Run run = goes_on ? Run{1, 0} : find_run(taken == 0 && is_idle && readiness.lingers);
+      if (run.jobs == 0) break;
+      const bool may_be_express = taken == 0 && !goes_on && slot_of(run, 0, false) < kExpressSlots;
+      fetch(run, goes_on, may_be_express);
+      const Submission& first = space_.submissions[0];
+      if (may_be_express && first.job.express &&
+          team_.any(team_.leads() &&
+                    (is_idle || first.single.priority >= readiness.least_priority))) {
+        if (team_.leads()) consume(run, 1);
+        return Visit::kExpress;
+      }
+      const bool is_batch = first.calls != nullptr;
+      const Portion portion = is_batch ? copy_batch(goes_on) : copy_single_calls(run.jobs);
+      team_.sync();
+      const u32 followers = portion.end - portion.first > 1 ? link_up(portion, is_batch) : 0;
+      if (team_.leads()) {
+        if (!goes_on) consume(run, is_batch ? 1 : low_half(portion.end));
+        admit_all(portion, is_batch, followers, admit);
+      }
+      team_.sync();
+      taken += portion.end - portion.first;
+    }
+    return taken != 0 ? Visit::kBusy : Visit::kQuiet;
+  }
+
+ private:
+  static constexpr u64 kCallsPerVisit = 30;  // A set of them is a mask.
+  // A whole round of the worker's loop takes several times as long as one of these polls.
+  static constexpr u32 kLingeringPolls = 8;
+
+  // The next jobs of one queue.
+  struct Run {
+    u32 jobs;
+    u32 queue;
+  };
+  // Of a batch's calls, or of a run's jobs.
+  struct Portion {
+    u64 first;
+    u64 end;
+  };
+
+  // Streams' jobs come first.
+  UNJAM_PORTABLE Run find_run(bool lingers) {
+    constexpr u32 kLingers = 1U << 31;
+    UNJAM_NO_UNROLL
+    for (u32 polls = 1;; ++polls) {
+      const u32 found =
+          team_.merge(read(rank_.arrivals, desk_.arrivals_read, 0, Squad::kLink) |
+                      read(rank_.submitted, desk_.submissions_read, 1, Squad::kHeaders) << 16 |
+                      (lingers ? kLingers : 0));
+      if ((found & 1) != 0) return {first_of(~found), 0};
+      const u32 jobs = first_of(~((found & ~kLingers) >> 16));
+      if (jobs != 0 || (found & kLingers) == 0 || polls == kLingeringPolls) return {jobs, 1};
+    }
+  }
+
+  // Returns which of the next entries this thread has found.
+  UNJAM_PORTABLE u32 read(const SlotQueue& queue, const u32& position, u32 number, Squad squad) {
+    u32 found = 0;
+    for (u32 i = rank_in(team_, squad); i < kJobsAtOnce; i = next_of_few<Team>(i)) {
+      u32 entry = 0;
+      if (!queue.try_read(position + i, entry)) break;
+      space_.entries[number][i] = entry;
+      found |= 1U << i;
+    }
+    return found;
+  }
+
+  UNJAM_PORTABLE u32 slot_of(const Run& run, u32 index, bool even_if_tried = true) const {
+    return space_.entries[run.queue][index] & (even_if_tried ? ~kArrivalTried : ~0U);
+  }
+
+  UNJAM_PORTABLE void consume(const Run& run, u32 jobs) {
+    (run.queue == 0 ? desk_.arrivals_read : desk_.submissions_read) += jobs;
+  }
+
+  // Visits each index below `end` with the warp that is to do it, or on the CPU with the thread.
+  template <class Do>
+  UNJAM_PORTABLE void for_warps(u64 first, u64 end, Do visit) const {
+    constexpr u32 kWarpsInTeam = most(Team::kSize / 32, 1U);
+    const u32 warp = team_.rank() / 32;
+    UNJAM_NO_UNROLL
+    for (u64 i = first + warp; i < end; i += kWarpsInTeam) visit(i, warp);
+  }
+
+  UNJAM_PORTABLE void fetch(const Run& run, bool goes_on, bool may_be_express) {
+    static_assert(sizeof(Submission) <= 32 * sizeof(u64));
+    for_warps(0, run.jobs, [&](u64 i, u32 warp) {
+      const u32 slot = goes_on ? desk_.intake_slot - 1 : slot_of(run, low_half(i));
+      fetch_from_host(team_, space_.submissions[i], rank_.submissions[slot], warp);
+    });
+    if (may_be_express) {
+      fetch_from_host(team_, space_.express, rank_.board->express_plans[slot_of(run, 0)],
+                      kJobsAtOnce);
+    }
+    team_.sync();
+  }
+
+  // As far as the run has no batch.
+  UNJAM_PORTABLE Portion copy_single_calls(u32 jobs) {
+    u32 batches = 1U << jobs;
+    for (u32 i = team_.rank(); i < jobs; i = next_of_few<Team>(i)) {
+      if (space_.submissions[i].calls != nullptr) batches |= 1U << i;
+    }
+    const u32 end = first_of(team_.merge(batches));
+    for_warps(0, end, [&](u64 i, u32 warp) {
+      const Submission& submission = space_.submissions[i];
+      copy_words(team_, submission.tasks->call, submission.single, warp);
+      copy_words(team_, submission.tasks->job, submission.job, warp);
+    });
+    return {0, end};
+  }
+
+  UNJAM_PORTABLE Portion copy_batch(bool goes_on) {
+    const Submission& batch = space_.submissions[0];
+    const u64 first = goes_on ? desk_.intake_done : 0;
+    const u64 end = least(batch.count, first + kCallsPerVisit);
+    for_warps(first, end, [&](u64 i, u32 warp) {
+      fetch_from_host(team_, batch.tasks[i].call, batch.calls[i], warp);
+      copy_words(team_, batch.tasks[i].job, batch.job, warp);
+    });
+    return {first, end};
+  }
+
+  UNJAM_PORTABLE Task& task_of(const Portion& portion, bool is_batch, u32 index) const {
+    return is_batch ? space_.submissions[0].tasks[portion.first + index]
+                    : *space_.submissions[index].tasks;
+  }
+
+  // Returns which calls come right after the one before, in the same lane. Those are linked side by
+  // side here, since the leader would need several trips to memory for each.
+  UNJAM_PORTABLE u32 link_up(const Portion& portion, bool is_batch) {
+    const u32 calls = low_half(portion.end - portion.first);
+    const auto follows = [&](u32 index) {
+      const CallSpec& before = task_of(portion, is_batch, index - 1).call;
+      const CallSpec& call = task_of(portion, is_batch, index).call;
+      return before.numbering == Numbering::kHost && call.numbering == Numbering::kHost &&
+             before.lane == call.lane &&
+             before.place.ticket + before.operation.tickets == call.place.ticket;
+    };
+    u32 followers = 0;
+    for (u32 i = team_.rank(); i < calls; i = next_of_few<Team>(i)) {
+      if (i == 0 || !follows(i)) continue;
+      followers |= 1U << i;
+      task_of(portion, is_batch, i - 1).next = &task_of(portion, is_batch, i);
+    }
+    return team_.merge(followers);
+  }
+
+  template <class Admit>
+  UNJAM_PORTABLE void admit_all(const Portion& portion, bool is_batch, u32 followers, Admit admit) {
+    const u32 calls = low_half(portion.end - portion.first);
+    UNJAM_NO_UNROLL
+    for (u32 i = 0; i < calls; ++i) {
+      Task& task = task_of(portion, is_batch, i);
+      admit(task);
+      // Only tagged calls ask, so a follower's job need not say so.
+      if (!is_batch) note_admitted(space_.submissions[i].job);
+      if (const u32 more = first_of(~(followers >> (i + 1))); more != 0) {
+        Backlog(*task.call.lane)
+            .insert_after(task, task_of(portion, is_batch, i + 1),
+                          task_of(portion, is_batch, i + more));
+        i += more;
+      }
+    }
+    if (!is_batch) return;
+    const Submission& batch = space_.submissions[0];
+    if (portion.end == batch.count) note_admitted(batch.job);
+    desk_.intake_slot = portion.end == batch.count ? 0 : batch.job.slot + 1;
+    desk_.intake_done = portion.end;
+  }
+
+  UNJAM_PORTABLE void note_admitted(const JobRef& job) const {
+    rank_.jobs[job.slot].admitted_id = job.id;
+  }
+
+  Team& team_;
+  IntakeSpace& space_;
+  const RankView& rank_;
+  DeskState& desk_;
+};
+
+}  // namespace unjam::core

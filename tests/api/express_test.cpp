@@ -1,0 +1,71 @@
+// Blocking calls that are short enough for the express paths, beside members that take others.
+
+#include <thread>
+#include <utility>
+
+#include "tests/support/harness.hpp"
+
+namespace unjam::test {
+namespace {
+
+SUITE_ON_CPU_AND_CUDA(Express);
+
+// On a GPU the first is narrow for the collectives of whole buffers. The last is not aligned.
+constexpr std::array<std::size_t, 3> kExpressCounts = {5'000, 20'000, 20'001};
+constexpr std::array kExpressTypes = {DataType::kFloat32, DataType::kBfloat16, DataType::kUint32};
+
+// `make` gets each case's trial and number.
+template <class Make>
+void try_short_calls(const Job& job, Make make) {
+  run_job(job, [&](Rank& rank) {
+    widen(rank, rank.world());
+    int number = 0;
+    for (const Collective collective : kCollectives) {
+      for (const std::size_t count : kExpressCounts) {
+        ++number;
+        const Trial trial(rank, rank.world(),
+                          {.collective = collective,
+                           .count = count,
+                           .type = kExpressTypes.at((number + number / 3) % 3),
+                           .peer = number % rank.size(),
+                           .in_place = number % 2 == 0,
+                           .seed = static_cast<std::uint64_t>(number)});
+        rank.meet();
+        make(rank, trial, number);
+        trial.verify();
+      }
+    }
+  });
+}
+
+void run_blocking(Rank& rank, const Trial& trial) { rank.stream().run(rank.world(), trial.call()); }
+
+TEST_P(Express, AllMembersTakeIt) {
+  for (const auto& [ranks, plan] : {std::pair(2, "one_shot"), std::pair(4, "two_shot")}) {
+    try_short_calls(
+        {.ranks = ranks, .settings = {{"UNJAM_ALGO", plan}}},
+        [](Rank& rank, const Trial& trial, int /*number*/) { run_blocking(rank, trial); });
+  }
+}
+
+TEST_P(Express, ALateMemberLeavesTheRestToTheInterpreter) {
+  try_short_calls({.ranks = 3, .settings = {{"UNJAM_ALGO", "two_shot"}}},
+                  [](Rank& rank, const Trial& trial, int number) {
+                    if (number / 2 % rank.size() == rank.index()) std::this_thread::sleep_for(3ms);
+                    run_blocking(rank, trial);
+                  });
+}
+
+TEST_P(Express, BesideAMemberWhoseCallIsAsync) {
+  for (const char* lends : {"0", "1"}) {
+    try_short_calls({.ranks = 3, .settings = {{"UNJAM_LEND", lends}}},
+                    [](Rank& rank, const Trial& trial, int number) {
+                      if (number / 2 % rank.size() != rank.index())
+                        return run_blocking(rank, trial);
+                      MUST(trial.start().wait());
+                    });
+  }
+}
+
+}  // namespace
+}  // namespace unjam::test
