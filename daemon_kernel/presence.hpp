@@ -22,6 +22,7 @@ struct PresenceSpace {
   bool sees_stalled;  // Tickets, in its last scan.
   bool stalled;
   bool was_last;
+  bool vacates;
 };
 
 class Presence {
@@ -33,6 +34,7 @@ class Presence {
     own_ = {};
     own_.own_tickets = own_tickets;
     own_.started_ns = own_.progress_ns = now_ns;
+    if (instance_.role == Role::kBackground) seated(instance_.seat).fetch_add(1, kRelaxed);
   }
 
   UNJAM_PORTABLE u64 quiet_ns(u64 now_ns) const { return now_ns - own_.progress_ns; }
@@ -81,6 +83,7 @@ class Presence {
     // A hint; each helper checks it again as it enlists.
     if (device_atomic(rank_.state->workers).load(kRelaxed) >= rank_.max_blocks) return;
     own_.help_ns = now_ns, own_.steps_since_help = 0;
+    own_.vacates = is_in_the_way();
     rank_.signal(rank_.board->help);
   }
 
@@ -104,6 +107,19 @@ class Presence {
   }
 
  private:
+  // Only a hint, for is_in_the_way: the launcher replaces an instance that leaves work behind.
+  UNJAM_PORTABLE cuda::atomic_ref<u32, cuda::thread_scope_device> seated(u32 seat) const {
+    return device_atomic(rank_.state->seated[seat]);
+  }
+
+  // Helpers need a free seat. If a few busy blocks are left on each, the fewer make way.
+  UNJAM_PORTABLE bool is_in_the_way() const {
+    static_assert(kSeats == 2);
+    if (instance_.role != Role::kBackground) return false;
+    const u32 own = instance_.seat;
+    return seated(own).load(kRelaxed) + own <= seated(own ^ 1).load(kRelaxed);
+  }
+
   // Where one ticket moves and others wait, a peer is short of workers and has asked for help. If
   // ours left before those came, the ranks would take turns at being narrow for a whole call.
   UNJAM_PORTABLE bool is_spare(u64 now_ns) const {
@@ -151,7 +167,7 @@ class Presence {
   }
 
   UNJAM_PORTABLE bool background_is_over(u64 now_ns, bool holds_ticket) {
-    if (now_ns - own_.started_ns >= rank_.timing.lifetime_ns) return true;
+    if (own_.vacates || now_ns - own_.started_ns >= rank_.timing.lifetime_ns) return true;
     if (holds_ticket || !is_spare(now_ns)) return false;
     if (resign() != 0) return true;
     // The rank's last worker sits out a short stall, since a relaunch takes time. When idle, it
@@ -177,6 +193,7 @@ class Presence {
     RankState& state = *rank_.state;
     auto flags = device_atomic(state.seat_flags[instance_.seat]);
     auto tally = device_atomic(state.seat_tally[instance_.seat]);
+    seated(instance_.seat).fetch_sub(1, kRelaxed);
     // The tally orders the flags among the instance's blocks, and the exit word orders the resets.
     flags.fetch_or((own_.moved ? kExitMoved : 0) | (own_.stalled ? kExitStalled : 0), kRelaxed);
     if (tally.fetch_add(1, kAcqRel) + 1 != instance_.blocks) return;

@@ -114,6 +114,7 @@ struct RankState {
   u32 events_written;
   u64 posted;   // Async jobs that streams have announced | those of them that are unfinished.
   u64 signals;  // Source of fresh values for the board.
+  std::array<u32, kSeats> seated;  // Blocks that have begun and not ended.
   std::array<u32, kSeats> seat_tally;
   std::array<u32, kSeats> seat_flags;
   std::array<u64, kCounters> counters;

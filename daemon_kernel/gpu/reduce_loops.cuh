@@ -32,7 +32,7 @@ __device__ __forceinline__ bool reduce_vectors(const Step& step, const Transfer&
                                                u32 end) {
   using Sum = typename Reduction<T>::Sum;
   constexpr u32 kUnroll = reduce_unroll(sizeof(T));
-  constexpr u32 kSourcesAtOnce = 4;
+  constexpr u32 kSourcesAtOnce = 2;
   constexpr u32 kElements = kUnroll * sizeof(uint4) / sizeof(T);
   const Reduction<T> reduction(step.recipe, transfer.partial, transfer.action);
   ShiftedTile<kUnroll, false> tile(at, end);
