@@ -6,6 +6,7 @@
 // team takes the same path through functions that take a Team, which offers:
 //
 //   kSize, rank(), leads()   the team's size, this thread's index, and whether that is 0
+//   owns(space)              a hint, in a function of its own, that this is the team's memory
 //   sync()                   a barrier, which also orders the team's memory accesses
 //   any(bool), max(u64)      a barrier that returns a vote to every thread
 //   merge(u32)               the same for the union of sets of bits
@@ -13,7 +14,7 @@
 //   now_ns()                 a monotonic clock; threads may read different values
 //   pause(waited_ns)         what to do between two polls
 //   rest(quiet_ns)           the same for a worker that has nothing to run
-//   move(Step)               the copy-and-reduce loops, and a barrier; another must precede them
+//   move(Step, may_be_short) the copy-and-reduce loops, and a barrier; another must precede them
 //   prefetch(input, bytes)   a hint, from one thread, that the next move reads this
 //   kStartsEarly             the team may start while its stream's previous kernel still runs
 //   await_stream()           waits for that kernel; only the daemon's own memory is safe before

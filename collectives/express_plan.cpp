@@ -14,8 +14,7 @@ ExpressPlan lay_out_express(const Operation& operation, const LaneShape& shape) 
       shape.members > kExpressMembers) {
     return {};
   }
-  const u32 longest =
-      operation.large ? least(shape.wide_bytes, kLongestExpressSlice) : shape.narrow_bytes;
+  const u32 longest = operation.large ? shape.wide_bytes : shape.narrow_bytes;
   const Plan whole{operation.collective,
                    operation.algorithm,
                    shape.members,
@@ -41,7 +40,7 @@ ExpressPlan lay_out_express(const Operation& operation, const LaneShape& shape) 
       plan.moves[plan.move_count++] = {narrowed(move.input_at),
                                        narrowed(move.output_at),
                                        low_half(move.bytes),
-                                       static_cast<std::uint16_t>(slice_bytes),
+                                       low_half(slice_bytes),
                                        static_cast<u8>(move.from),
                                        static_cast<u8>(move.to),
                                        move.action};

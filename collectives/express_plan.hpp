@@ -14,8 +14,6 @@ constexpr u32 kExpressMembers = 8;
 constexpr u32 kExpressSteps = 3;
 // The eight-byte words of all moves in one narrow step.
 constexpr u32 kExpressWords = 512;
-// Past this, the Interpreter's own time hardly counts.
-constexpr u32 kLongestExpressSlice = 48 * kKiB;
 
 struct ExpressMove {
   static constexpr u32 kNone = ~0U;
@@ -23,7 +21,7 @@ struct ExpressMove {
   u32 input_at;  // Of the first ticket's slice.
   u32 output_at;
   u32 bytes;  // Of all tickets' slices, none of which is empty.
-  std::uint16_t slice_bytes;
+  u32 slice_bytes;
   u8 from;
   u8 to;
   Action action;

@@ -1,7 +1,7 @@
 #pragma once
 
-// Runs one ticket of any plan on one strand. It never waits: advance() does one step or says what
-// it lacks, and between any two calls the ticket can be saved and resumed by another team.
+// Runs one ticket of any plan on one strand. It never waits: advance() does some steps or says
+// what it lacks, and between any two calls the ticket can be saved and resumed by another team.
 
 #include <array>
 
@@ -39,8 +39,8 @@ enum class Progress : u8 {
   kBlocked,
   kDone,
   kMismatch,
-  kInterrupted,
-  kSteered,  // The ticket has not started, and must be opened again for Bearing::course.
+  kSummoned,  // It has moved, and stopped for the sake of a Summons.
+  kSteered,   // The ticket has not started, and must be opened again for Bearing::course.
 };
 
 // What a steered ticket needs to find its course.
@@ -52,12 +52,27 @@ struct Bearing {
   bool is_first;
 };
 
+// A word that rises when a long ticket should stop for something more urgent. It is only a hint.
+struct Summons {
+  u64* word;  // Or null.
+  u64 heard;
+  bool is_pending;
+
+  UNJAM_PORTABLE bool has_come() {
+    if (word == nullptr) return false;
+    const u64 latest = system_atomic(*word).load(kRelaxed);  // Pairs with Jobs::summon.
+    if (latest > heard) heard = latest, is_pending = true;
+    return is_pending;
+  }
+};
+
 struct InterpreterSpace {
   LinkSpace link;
   Assignment work;
   ListedTicket listed;  // This and the next are for Algorithm::kListed.
   Move* listed_moves;
   Bearing bearing;
+  Summons summons;
   // By the link's side, like the transfers. WideExpress has one for each of its steps.
   std::array<Step, kExpressSteps> steps;
   u32 move_count;
@@ -139,16 +154,15 @@ class Interpreter {
 
   UNJAM_PORTABLE bool has_started() const { return cursor_.step != 0; }
 
-  // For after kMoved.
-  UNJAM_PORTABLE bool has_moved_widely() const { return cursor_.step > 1 && uses_wide(); }
-
-  // After kBlocked, at least one thread's watch is set. If any thread `interrupts`, no data moves.
-  //
-  // Between two wide steps the squads work side by side, and meet in a single vote: the couriers
-  // publish the last step while others compare headers and poll the link.
-  UNJAM_PORTABLE Progress advance(Watch& watch, bool interrupts = false) {
+  // Counts its steps in `made`, which stays within `limit`. After kBlocked, at least one thread's
+  // watch is set.
+  UNJAM_PORTABLE Progress advance(Watch& watch, u32& made, u32 limit) {
     watch = {};
-    if (!has_started()) return greet(watch);
+    if (!has_started()) {
+      const Progress progress = greet(watch);
+      made += progress == Progress::kMoved ? 1 : 0;
+      return progress;
+    }
     // Where chunks depend on the peers, a negotiation comes first. Otherwise sending starts at
     // once.
     const Operation& operation = space_.work.operation;
@@ -158,7 +172,7 @@ class Interpreter {
     const bool wide = uses_wide();
     if (!selected_) select(cursor_.step, link_.side());
     Watch header;
-    u32 news = outlook_ | (interrupts ? kInterrupts : 0) | (met_ ? 0 : read_headers(header, false));
+    u32 news = outlook_ | (met_ ? 0 : read_headers(header, false));
     if (!selected_ || !met_) wide ? team_.sync_without_couriers() : team_.sync();
     selected_ = true;
     watch = link_.poll(wide);
@@ -173,11 +187,18 @@ class Interpreter {
       }
       if (is_due || (news & kIsAbsent) == 0) note_meeting(news);
     }
-    if ((news & kInterrupts) != 0) return Progress::kInterrupted;
     if ((news & kLacksLink) != 0) return Progress::kBlocked;
     if ((news & kUnfinished) != 0) {
-      if (!run_step(watch, (news & kGoesOn) != 0)) return Progress::kBlocked;
-      if ((news & kGoesOn) != 0 || lends()) return Progress::kMoved;
+      team_.await_stream();
+      const Stretch stretch = run_steps(team_, space_, cursor_.step, link_.side(), wide,
+                                        (news & kGoesOn) != 0, met_ && wide ? limit - made : 1);
+      cursor_.step += stretch.steps, made += stretch.steps;
+      link_.skip_sides(stretch.steps);
+      outlook_ = stretch.outlook;
+      selected_ = stretch.end == Progress::kMoved || stretch.end == Progress::kSummoned;
+      watch = stretch.end == Progress::kBlocked ? link_.poll_recalls() : Watch{};
+      if (stretch.end != Progress::kDone) return stretch.end;
+      if (lends()) return Progress::kMoved;
     } else if (lends()) {
       watch = link_.poll_borrowers();
       if (team_.any(static_cast<bool>(watch))) return Progress::kBlocked;
@@ -216,7 +237,7 @@ class Interpreter {
   static constexpr u32 kGoesOn = 1U << 1;      // A later one has.
   static constexpr u32 kTakes = 1U << 2;       // It needs its sources' headers.
   static constexpr u32 kLacksLink = 1U << 3;
-  static constexpr u32 kInterrupts = 1U << 4;
+  static constexpr u32 kIsSummoned = 1U << 4;
   // Of some member:
   static constexpr u32 kIsAbsent = 1U << 5;
   static constexpr u32 kLacksHeader = 1U << 6;  // It is absent, and needed.
@@ -403,21 +424,47 @@ class Interpreter {
     team_.sync();
   }
 
-  // Returns whether the step counts. The squad that sets up the next one joins in late.
-  UNJAM_PORTABLE bool run_step(Watch& watch, bool goes_on) {
-    team_.await_stream();
-    if (goes_on) select(cursor_.step + 1, link_.side() ^ 1);
-    team_.move(space_.steps[link_.side()]);
-    watch = {};  // It is empty already; saying so frees its registers for the move.
-    selected_ = false;
-    if (space_.steps[0].borrows) {
-      watch = link_.poll_recalls();
-      if (team_.any(static_cast<bool>(watch))) return false;
+  struct alignas(8) Stretch {
+    u32 steps;
+    Progress end;  // kBlocked if a loan was recalled, so that one more step does not count.
+    u8 outlook;
+  };
+
+  // Runs a step that the team has voted for, and up to `limit` in all while the peers keep up. This
+  // loop is what a large call spends its time in. Out of line, it carries none of the daemon's
+  // state round each move.
+  //
+  // The squads work side by side, and meet in a single vote: the couriers publish one step while
+  // others poll for the next. The squad that sets up the step after that joins its move late.
+  static UNJAM_OUT_OF_LINE Stretch run_steps(Team team, InterpreterSpace& space, u64 step, u32 side,
+                                             bool wide, bool goes_on, u32 limit) {
+    constexpr u32 kTries = 16;
+    team.owns(&space);
+    Interpreter own(team, space);
+    Link<Team>& link = own.link_;
+    own.cursor_.wide = wide;
+    link.skip_sides(side);
+    UNJAM_NO_UNROLL
+    for (u32 done = 1;; ++done) {
+      if (goes_on) own.select(step + done, link.side() ^ 1);
+      team.move(space.steps[link.side()]);
+      if (space.steps[0].borrows && team.any(static_cast<bool>(link.poll_recalls())))
+        return {done - 1, Progress::kBlocked, 0};
+      wide ? link.commit_wide(own.writes_notes()) : link.commit_narrow(own.turn());
+      if (!goes_on) return {done, Progress::kDone, 0};
+      own.prefetch();
+      if (done == limit) return {done, Progress::kMoved, own.outlook_};
+
+      const bool is_summoned = rank_in(team, Squad::kClerk) == 0 && space.summons.has_come();
+      const u32 news = team.merge(own.outlook_ | (link.poll(true, kTries) ? kLacksLink : 0) |
+                                  (is_summoned ? kIsSummoned : 0));
+      if ((news & (kLacksLink | kIsSummoned)) != 0) {
+        team.sync();  // The caller's copy of the team does not know of that vote.
+        return {done, (news & kIsSummoned) != 0 ? Progress::kSummoned : Progress::kMoved,
+                own.outlook_};
+      }
+      goes_on = (news & kGoesOn) != 0;
     }
-    uses_wide() ? link_.commit_wide(writes_notes()) : link_.commit_narrow(turn());
-    ++cursor_.step;
-    selected_ = goes_on;
-    return true;
   }
 
   UNJAM_PORTABLE std::byte* slots_to_far_members() const {
@@ -454,12 +501,17 @@ class Interpreter {
         link_.traffic_with(first_of(rest), side).send_bytes = chunk.bytes;
       }
       if (writes_notes()) write_notes(move, chunk, transfer, side);
-      // Only the first moves: warps start on them while the rest could still be fetched.
-      if (i <= 2 && transfer.input != nullptr && (transfer.to != 0 || transfer.output != nullptr)) {
-        team_.prefetch(transfer.input, chunk.bytes);
-      }
     }
     outlook_ = static_cast<u8>(news);
+  }
+
+  // Memory is idle between two steps. Any more than this is evicted again before it is read.
+  UNJAM_PORTABLE void prefetch() const {
+    for (u32 i = rank_in(team_, Squad::kMoves); i < space_.move_count; i = next_of_few<Team>(i)) {
+      const Transfer& transfer = space_.transfers[link_.side()][i];
+      if (transfer.bytes != 0 && transfer.input != nullptr)
+        team_.prefetch(transfer.input, least<u32>(transfer.bytes, 16 * kKiB));
+    }
   }
 
   UNJAM_PORTABLE void write_notes(const Move& move, const Chunk& chunk, Transfer& transfer,

@@ -41,7 +41,7 @@ class WideExpress : ExpressTicket<Team> {
         return !has_link;
       };
       if (!this->await(step, Squad::kHeaders, true, patience_ns, lacks)) break;
-      team_.move(shared_.steps[done]);
+      team_.move(shared_.steps[done], true);
       link_.commit_wide(false);
     }
     if (done == steps) link_.report(turn() + 1);

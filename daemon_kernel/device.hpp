@@ -53,7 +53,6 @@ constexpr Timing kGpuTiming{.patience_ns = 8'000,
                             .desk_ns = 20'000,
                             .idle_ns = 200'000,
                             .stall_ns = 1'000'000,
-                            .linger_ns = 10'000'000,
                             .lifetime_ns = 100'000'000};
 
 struct DeviceTraits {

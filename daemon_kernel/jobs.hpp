@@ -42,7 +42,7 @@ class Jobs {
     if (job.urgent) summon(job);
   }
 
-  // After the job is in a queue. Read by Worker::is_summoned; a worker that comes too early finds
+  // After the job is in a queue. Read by Summons::has_come; a worker that comes too early finds
   // the job at its next look.
   UNJAM_PORTABLE void summon(const JobRef& job) const {
     system_atomic(rank_.board->summons).store(job.id, kRelaxed);

@@ -130,18 +130,13 @@ class Presence {
     return now_ns >= device_atomic(rank_.state->progress_ns).load(kRelaxed) + timing.idle_ns;
   }
 
-  // Helpers may be no use here: what is queued behind this instance can hold up their launch.
-  UNJAM_PORTABLE bool lingers(u64 now_ns) const {
-    return own_.sees_stalled && now_ns - own_.started_ns < rank_.timing.linger_ns;
-  }
-
   UNJAM_PORTABLE bool wait_is_over(u64 now_ns, bool holds_ticket) {
     const JobRef& goal = instance_.goal();
     if (instance_.role == Role::kRun ? jobs_.has_run(goal) : jobs_.has_finished(goal)) return true;
     if (own_.in_charge) tell_of_stall(now_ns);
     if (instance_.role == Role::kHold && !holds_ticket && is_rescued(now_ns)) return true;
     // The others give up their SMs, which a call that has not started yet may need.
-    if (!own_.in_charge) return !holds_ticket && !lingers(now_ns) && is_spare(now_ns);
+    if (!own_.in_charge) return !holds_ticket && is_spare(now_ns);
     if (instance_.timeout_ns != 0 && now_ns - own_.started_ns >= instance_.timeout_ns) {
       // Pairs with the load in JobTable::check_graphs.
       system_atomic(rank_.board->overdue).store(goal.id, kRelaxed);

@@ -18,9 +18,7 @@ namespace unjam::core {
 struct WorkerNotes {
   u64 relief_ns;
   u64 taken_up_ns;
-  u64 summons;  // As last seen.
   Claim last;
-  bool is_summoned;
   bool last_unfinished;
   bool relieved;
   bool found_nothing;
@@ -70,7 +68,10 @@ class Worker {
         block_(block),
         direct_(instance.job.direct) {
     if (team_.leads()) {
-      notes_ = {team_.now_ns(), 0, 0, {}, false, false, false, !direct_, false};
+      notes_ = {team_.now_ns(), 0, {}, false, false, !direct_, false};
+      // Reads of host memory queue up: with all blocks at it, a step took twice as long.
+      const bool heeds = block == 0 && rank_.heeds_summons;
+      summons() = {heeds ? &rank_.board->summons : nullptr, instance.job.id, false};
       presence_.begin(notes_.relief_ns, done);
     }
   }
@@ -178,17 +179,10 @@ class Worker {
     run_from_desk(team_, space_, rank_);
   }
 
-  // Reads of host memory queue up: with all blocks at it, a step took twice as long.
-  UNJAM_PORTABLE bool is_summoned() {
-    if (block_ != 0 || !rank_.heeds_summons) return false;
-    const u64 summons = system_atomic(rank_.board->summons).load(kRelaxed);  // See Jobs::summon.
-    const bool is_new = summons != std::exchange(notes_.summons, summons);
-    notes_.is_summoned |= is_new && summons > instance_.job.id;
-    return notes_.is_summoned;
-  }
+  UNJAM_PORTABLE Summons& summons() const { return space_.runner.interpreter.summons; }
 
   UNJAM_PORTABLE bool desk_is_due() {
-    if (std::exchange(notes_.is_summoned, false) || notes_.found_nothing) return true;
+    if (std::exchange(summons().is_pending, false) || notes_.found_nothing) return true;
     // A hint from Desk::visit.
     const u64 visited_ns = device_atomic(rank_.state->desk_visited_ns).load(kRelaxed);
     return team_.now_ns() >= visited_ns + rank_.timing.desk_ns;
@@ -227,8 +221,7 @@ class Worker {
     const bool every_step = rank_.policy == Policy::kEveryStep;
     const auto [end, steps] = runner_.run(every_step ? 1
                                           : direct_  ? kDirectStepsBetweenLooks
-                                                     : kStepsBetweenLooks,
-                                          [&] { return is_summoned(); });
+                                                     : kStepsBetweenLooks);
     const bool moved = steps != 0 || end != StintEnd::kStalled;
     if (moved && team_.leads()) presence_.note_progress(team_.now_ns(), steps);
     if (end == StintEnd::kMoving && !every_step) return true;

@@ -22,8 +22,7 @@ struct Timing {
   u64 desk_ns;      // Busy workers visit the desk this often.
   u64 idle_ns;      // Without work for this long, a worker leaves unless it must stay.
   u64 stall_ns;     // Without progress for this long, a background instance leaves.
-  u64 linger_ns;    // For so long after its start, a stream's instance stays wide for a late peer.
-  u64 lifetime_ns;  // A background one leaves after this long, so that a device sync gets through.
+  u64 lifetime_ns;  // It also leaves after this long, so that a device sync gets through.
 };
 
 // What the scheduler knows of a call. A larger value is further to the front of the queue. Apart

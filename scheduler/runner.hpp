@@ -91,24 +91,19 @@ class Runner {
     look_at_earlier_calls();
   }
 
-  // Runs at most `steps` steps. Unless it returns kMoving, the caller must let_go(). After each
-  // wide step, which takes long, one thread asks `is_summoned` whether to stop early.
-  template <class IsSummoned>
-  UNJAM_PORTABLE Stint run(u32 steps, IsSummoned is_summoned) {
+  // Runs at most `steps` steps. Unless it returns kMoving, the caller must let_go().
+  UNJAM_PORTABLE Stint run(u32 steps) {
     if (failed_) return {StintEnd::kFailed, 0};
     bool waiting = false;
-    bool stops = false;
     u32 made = 0;
     while (made < steps) {
-      const Progress progress = advance(stops);
-      if (progress == Progress::kDone) return {StintEnd::kDone, made + 1};
-      if (progress == Progress::kInterrupted) break;
-      if (progress == Progress::kMoved) {
+      const Progress progress = advance(made, steps);
+      moved_ |= made != 0;
+      if (progress == Progress::kDone) return {StintEnd::kDone, most(made, 1U)};
+      if (progress == Progress::kMoved || progress == Progress::kSummoned) {
         if (waiting && team_.leads()) space_.trust = after_answer(space_.trust);
-        waiting = false, moved_ = true, ++made;
-        // The couriers are still in their fence, which hides the time that this takes.
-        stops =
-            rank_in(team_, Squad::kClerk) == 0 && interpreter_.has_moved_widely() && is_summoned();
+        waiting = false;
+        if (progress == Progress::kSummoned) break;
         continue;
       }
       if (progress == Progress::kSteered) {
@@ -208,13 +203,13 @@ class Runner {
     return false;
   }
 
-  UNJAM_PORTABLE Progress advance(bool interrupts) {
+  UNJAM_PORTABLE Progress advance(u32& made, u32 limit) {
     if (behind_) {
       look_at_earlier_calls();
       if (failed_) return Progress::kMismatch;  // Which, on a failed lane, ends as kFailed.
       if (behind_) return Progress::kBlocked;
     }
-    return interpreter_.advance(watch_, interrupts);
+    return interpreter_.advance(watch_, made, limit);
   }
 
   UNJAM_PORTABLE void look_at_earlier_calls() {

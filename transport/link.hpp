@@ -133,6 +133,7 @@ class Link {
 
   // That of the step which is polled for and committed next.
   UNJAM_PORTABLE u32 side() const { return side_; }
+  UNJAM_PORTABLE void skip_sides(u32 steps) { side_ ^= steps & 1; }
   UNJAM_PORTABLE Traffic& traffic_with(u32 peer, u32 side) const {
     return space_.traffic[side][peer];
   }
@@ -163,11 +164,12 @@ class Link {
   }
 
   // Returns what this thread still waits for; the step can go ahead if no thread waits. It changes
-  // nothing that a saved context or a peer could see.
-  UNJAM_PORTABLE Watch poll(bool wide) {
+  // nothing that a saved context or a peer could see. A block `tries` a wide edge several times,
+  // since its way round to the next poll is long.
+  UNJAM_PORTABLE Watch poll(bool wide, u32 tries = 4) {
     Watch watch;
     for (u32 p = team_.rank(); p < shape_.members && !watch; p = next_of_few<Team>(p)) {
-      watch = wide ? poll_wide(p) : poll_narrow(p);
+      watch = wide ? poll_wide(p, Team::kSize == 1 ? 1 : tries) : poll_narrow(p);
     }
     if (!wide && !watch) watch = land_narrow();
     return watch;
@@ -273,9 +275,6 @@ class Link {
   }
 
  private:
-  // A block's way round to its next poll takes several times as long as the poll.
-  static constexpr u32 kQuickPolls = Team::kSize == 1 ? 1 : 4;
-
   UNJAM_PORTABLE Traffic& traffic_with(u32 peer) const { return traffic_with(peer, side_); }
   UNJAM_PORTABLE EdgeControl& control_to(u32 peer) const { return *space_.control_out[peer]; }
   UNJAM_PORTABLE u64& next_note_from(u32 peer) const {
@@ -330,7 +329,7 @@ class Link {
     return traffic_with(peer).send_bytes != 0 ? poll_narrow_room(peer, 0) : Watch{};
   }
 
-  UNJAM_PORTABLE Watch poll_wide(u32 peer) {
+  UNJAM_PORTABLE Watch poll_wide(u32 peer, u32 tries) {
     Traffic& next = traffic_with(peer);
     const bool sends = next.send_bytes != 0;
     const bool takes = next.take_bytes != 0;
@@ -352,7 +351,7 @@ class Link {
       const u64 seen = system_atomic(word).load(kAcquire);  // Pairs with publish_wide_progress.
       const bool is_full = sends && counts.wide_sent - low_half(seen) >= kSlots;
       if (!is_full && !(takes && counts.wide_taken == high_half(seen))) break;
-      if (polls == kQuickPolls) return {&word, seen};
+      if (polls == tries) return {&word, seen};
     }
     if (!takes || !space_.has_notes[peer]) return {};
     u64& note = next_note_from(peer);

@@ -33,7 +33,6 @@ constexpr DeviceTraits kCpuTraits{.ordinal = -1,
                                              .desk_ns = 20'000,
                                              .idle_ns = 1'000'000,
                                              .stall_ns = 20'000'000,
-                                             .linger_ns = 0,
                                              .lifetime_ns = 1'000'000'000},
                                   // One thread does all of the express path's words.
                                   .most_narrow_express_bytes = 32};

@@ -18,6 +18,7 @@ struct ThreadTeam {
   static constexpr bool kStartsEarly = false;
 
   static u32 rank() { return 0; }
+  static void owns(const void* /*space*/) {}
   static bool leads() { return true; }
   static void sync() {}
   static bool any(bool vote) { return vote; }
@@ -25,7 +26,7 @@ struct ThreadTeam {
   static u32 merge(u32 bits) { return bits; }
   static u64 max(u64 value) { return value; }
   static u64 now_ns() { return Nanoseconds(Clock::now().time_since_epoch()).count(); }
-  static void move(const Step& step) { run_step_on_cpu(step); }
+  static void move(const Step& step, bool /*may_be_short*/ = false) { run_step_on_cpu(step); }
   static void prefetch(const std::byte* /*input*/, u32 /*bytes*/) {}
   static void await_stream() {}
   static void all_peers_arrived() {}

@@ -7,6 +7,7 @@
 #include <cuda/ptx>
 
 #include "daemon_kernel/gpu/kernels.hpp"
+#include "daemon_kernel/gpu/short_loops.cuh"
 #include "daemon_kernel/gpu/warp_loops.cuh"
 
 namespace unjam::core {
@@ -35,6 +36,9 @@ class BlockTeam {
     u32 index;
     asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
     return index;
+  }
+  __device__ void owns(const void* space) const {
+    __builtin_assume(__isShared(space) && __isShared(&space_));
   }
   __device__ bool leads() const { return threadIdx.x == 0; }
   __device__ void sync() const { __syncthreads(); }
@@ -75,8 +79,8 @@ class BlockTeam {
     if (quiet_ns > 8'000) __nanosleep(low_half(least<u64>(quiet_ns / 8, 20'000)));
   }
 
-  __device__ void move(const Step& step) const {
-    run_step(step, space_.tiles_taken);
+  __device__ void move(const Step& step, bool may_be_short = false) const {
+    if (!may_be_short || !run_short_step(step)) run_step(step, space_.tiles_taken);
     sync();
     if (rank() == kSize - 1) space_.tiles_taken = 0;
   }
@@ -86,11 +90,9 @@ class BlockTeam {
                            [[maybe_unused]] u32 bytes) const {
 #if __CUDA_ARCH__ >= 900
     if (bytes < 4 * kKiB) return;
-    u64 policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;"
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
                  :
-                 : "l"(input - misalignment(input)), "r"(bytes & ~15U), "l"(policy)
+                 : "l"(input - misalignment(input)), "r"(bytes & ~15U)
                  : "memory");
 #endif
   }

@@ -8,7 +8,6 @@
 #include "daemon_kernel/gpu/copy_loops.cuh"
 #include "daemon_kernel/gpu/plain_loops.cuh"
 #include "daemon_kernel/gpu/reduce_loops.cuh"
-#include "daemon_kernel/gpu/short_loops.cuh"
 
 namespace unjam::core {
 
@@ -41,7 +40,7 @@ __device__ __noinline__ inline void run_other_transfers(const Step& step) {
 }
 
 __device__ __forceinline__ void run_step(const Step& step, u32& tiles_taken) {
-  if (!run_short_step(step) && run_plain_transfers(step, tiles_taken)) run_other_transfers(step);
+  if (run_plain_transfers(step, tiles_taken)) run_other_transfers(step);
 }
 
 }  // namespace unjam::core

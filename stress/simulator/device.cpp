@@ -30,7 +30,7 @@ class FiberTeam : public core::ThreadTeam {
     world_.sleep(nullptr, world_.now() + Nanoseconds(core::least<u64>(waited_ns / 2, 200'000)));
   }
   void rest(u64 quiet_ns) { pause(quiet_ns); }
-  void move(const core::Step& step) {
+  void move(const core::Step& step, bool /*may_be_short*/ = false) {
     world_.spend(world_.random().up_to(3us));
     core::run_step_on_cpu(step);
     world_.note_progress();

@@ -17,7 +17,6 @@ constexpr Timing kTiming{.patience_ns = 1'000,
                          .desk_ns = 0,
                          .idle_ns = 0,
                          .stall_ns = 0,
-                         .linger_ns = 0,
                          .lifetime_ns = 0};
 
 struct Kind {
