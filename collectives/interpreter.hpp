@@ -452,7 +452,6 @@ class Interpreter {
         return {done - 1, Progress::kBlocked, 0};
       wide ? link.commit_wide(own.writes_notes()) : link.commit_narrow(own.turn());
       if (!goes_on) return {done, Progress::kDone, 0};
-      own.prefetch();
       if (done == limit) return {done, Progress::kMoved, own.outlook_};
 
       const bool is_summoned = rank_in(team, Squad::kClerk) == 0 && space.summons.has_come();
@@ -503,15 +502,6 @@ class Interpreter {
       if (writes_notes()) write_notes(move, chunk, transfer, side);
     }
     outlook_ = static_cast<u8>(news);
-  }
-
-  // Memory is idle between two steps. Any more than this is evicted again before it is read.
-  UNJAM_PORTABLE void prefetch() const {
-    for (u32 i = rank_in(team_, Squad::kMoves); i < space_.move_count; i = next_of_few<Team>(i)) {
-      const Transfer& transfer = space_.transfers[link_.side()][i];
-      if (transfer.bytes != 0 && transfer.input != nullptr)
-        team_.prefetch(transfer.input, least<u32>(transfer.bytes, 16 * kKiB));
-    }
   }
 
   UNJAM_PORTABLE void write_notes(const Move& move, const Chunk& chunk, Transfer& transfer,

@@ -6,6 +6,13 @@
 
 namespace unjam::core {
 
+// Any more would take the registers of Interpreter::run_steps, and slow the plain loops too.
+constexpr u32 kShiftedUnroll = 8;
+
+__device__ __forceinline__ u32 copy_tile_bytes(const Transfer& transfer) {
+  return kWarpBytes * (transfer.bytes >= kLongTransferBytes ? kShiftedUnroll : kShortUnroll);
+}
+
 // For less than a vector.
 __device__ __noinline__ inline void copy_tail(const Step& step, const Transfer& transfer, u32 at) {
   at += warp_lane();
@@ -33,7 +40,7 @@ __device__ __noinline__ inline void copy_tiles(const Step& step, const Transfer&
   __builtin_assume(__isShared(&step));
   __builtin_assume(__isShared(&transfer));
   const u32 source = first_of(step.contributors(transfer));
-  using WholeTile = ShiftedTile<kLongUnroll, true>;
+  using WholeTile = ShiftedTile<kShiftedUnroll, true>;
   using ShortTile = ShiftedTile<kShortUnroll, false>;
   if (tile_bytes == WholeTile::kBytes) {
 #pragma unroll 1

@@ -27,10 +27,6 @@ constexpr u32 kLongUnroll = 16;
 constexpr u32 kShortUnroll = 4;
 constexpr u32 kLongTransferBytes = 32 * kKiB;
 
-__device__ __forceinline__ u32 copy_tile_bytes(const Transfer& transfer) {
-  return kWarpBytes * (transfer.bytes >= kLongTransferBytes ? kLongUnroll : kShortUnroll);
-}
-
 // Which of the 32 transfers from `first` on have something to write.
 __device__ __forceinline__ u32 busy_transfers(const Step& step, u32 first) {
   const u32 own = first + warp_lane();
