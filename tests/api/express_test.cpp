@@ -48,6 +48,19 @@ TEST_P(Express, AllMembersTakeIt) {
   }
 }
 
+// With four members, the first fills each ticket's slots, and the second takes one more round.
+TEST_P(Express, AsLongAsASlotAndOneElementLonger) {
+  run_job({.ranks = 4}, [](Rank& rank) {
+    widen(rank, rank.world());
+    for (const std::size_t count : {kMiB, kMiB + 1}) {
+      const Trial trial(rank, rank.world(), {.count = count, .type = DataType::kFloat32});
+      rank.meet();
+      run_blocking(rank, trial);
+      trial.verify();
+    }
+  });
+}
+
 TEST_P(Express, ALateMemberLeavesTheRestToTheInterpreter) {
   try_short_calls({.ranks = 3, .settings = {{"UNJAM_ALGO", "two_shot"}}},
                   [](Rank& rank, const Trial& trial, int number) {
