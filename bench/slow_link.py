@@ -56,11 +56,11 @@ class Experiment:
         dist.all_reduce(own, dist.ReduceOp.MAX, self.gloo)
         return [round(seconds, 4) for seconds in own.tolist()]
 
-    def shape(self, hosts: range, share: float) -> None:
+    def shape(self, hosts: range, share: float, direction: str = "") -> None:
         for host in hosts:
             for rail in range(self.arguments.rails):
                 rate = f"{round(self.arguments.mbit * share * 1000)}kbit"
-                subprocess.run([SET_RATE, str(host), str(rail), rate], check=True)
+                subprocess.run([SET_RATE, str(host), str(rail), rate, direction], check=True)
 
     def degrade(self, share: float) -> None:
         if dist.get_rank() == 0 and self.arguments.cut:
@@ -68,7 +68,7 @@ class Experiment:
             words = ["ip", "-n", f"host{SLOW_HOST}", "link", "set", "rail1", state]
             subprocess.run(words, check=True)
         elif dist.get_rank() == 0:
-            self.shape(range(SLOW_HOST, SLOW_HOST + 1), share)
+            self.shape(range(SLOW_HOST, SLOW_HOST + 1), share, self.arguments.only)
         self.line_up()
 
     def adapt(self, episodes: list[Episode]) -> None:
@@ -137,6 +137,7 @@ def main() -> None:
     parser.add_argument("--shares", type=float, nargs="+", default=[0.875, 0.75, 0.5])
     parser.add_argument("--peer-calls", type=int, default=2, help="for the ring and for Gloo")
     parser.add_argument("--cut", action="store_true", help="take rail 1 down")
+    parser.add_argument("--only", choices=["in", "out"], default="", help="slow one direction")
     parser.add_argument("--json", type=Path, help="where to write the times")
     arguments = parser.parse_args()
     arguments.hosts = int(os.environ.get("HOSTS", "0"))

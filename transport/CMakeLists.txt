@@ -16,6 +16,7 @@ add_library(
   net/frame_reader.cpp
   net/grants.cpp
   net/handshake.cpp
+  net/inward_meter.cpp
   net/lane_mirror.cpp
   net/meter.cpp
   net/nic_watch.cpp

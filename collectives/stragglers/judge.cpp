@@ -6,11 +6,10 @@
 namespace unjam::core {
 namespace {
 
-// As shares of the healthy level. Losing one NIC of eight leaves 0.875.
-constexpr double kSlowBelow = 0.925;
-constexpr double kHealedAbove = 0.95;
-// A slow host's speed is corrected if it is off by this share.
-constexpr double kLeastCorrection = 0.07;
+// Losing one NIC of eight leaves 0.875.
+constexpr Judge::Margins kFineMargins{0.925, 0.95, 0.07};
+// Healthy links read up to 15% low inward, and by their RDMA completions.
+constexpr Judge::Margins kRoughMargins{0.8, 0.85, 0.2};
 constexpr std::size_t kRememberedRates = 15;
 constexpr u32 kRoundsToBelieve = 4;
 constexpr u32 kSlackToHeal = 32;
@@ -18,6 +17,11 @@ constexpr u32 kSlackAtEase = 8;
 // A host that is slow again this soon needs twice the rounds to heal, up to a limit.
 constexpr Nanoseconds kSettlingTime = std::chrono::seconds(5);
 constexpr u32 kMostWariness = 8;
+// Twice the outward ones, since a link that is slow both ways is better measured there.
+constexpr u32 kInwardRoundsToBelieve = 2 * kRoundsToBelieve;
+// Under its plan, an inward link that has healed may get no more than before.
+constexpr u32 kInwardRoundsToTrial = 128;
+constexpr Nanoseconds kTrialTime = std::chrono::seconds(60);
 constexpr u32 kMostFreshStarts = 3;  // Each doubles the rounds that make a host slow.
 
 double median_of(std::vector<double> values) {
@@ -39,21 +43,28 @@ std::optional<Judge::Finding> Judge::hear(u32 member, const LinkReading& reading
                                           Clock::time_point now) {
   const u32 host = layout_.host_of(member);
   Member& own = members_[member];
-  if (std::exchange(own.rails, reading.rails) != reading.rails) return count_rails(host, now);
+  const bool is_inward = reading.is_inward != 0;
+  if (!is_inward && std::exchange(own.rails, reading.rails) != reading.rails)
+    return count_rails(host, now);
   if (reading.kind == LinkReading::kOfRails) return std::nullopt;
+  const auto end_round = [&]() -> std::optional<Finding> {
+    const LinkReading round = close_round(host, is_inward);
+    if (round.kind == LinkReading::kOfRails) return std::nullopt;
+    return is_inward ? weigh_inward(host, round, now) : weigh(host, round, now);
+  };
   // A host's round ends with the last of its members, or else when one is heard again.
-  std::optional<Finding> finding;
-  if (own.fresh) finding = weigh(host, close_round(host), now);
-  own.fresh = reading;
+  const std::size_t side = is_inward ? 1 : 0;
+  const std::optional<Finding> finding = own.fresh[side] ? end_round() : std::nullopt;
+  own.fresh[side] = reading;
   const bool is_whole = std::ranges::all_of(
-      layout_.on_host(host), [&](u32 one) { return members_[one].fresh.has_value(); });
-  return is_whole ? weigh(host, close_round(host), now) : finding;
+      layout_.on_host(host), [&](u32 one) { return members_[one].fresh[side].has_value(); });
+  return is_whole ? end_round() : finding;
 }
 
 Judge::Finding Judge::count_rails(u32 host, Clock::time_point now) {
   double sum = 0;
   for (const u32 member : layout_.on_host(host)) {
-    members_[member].fresh.reset();
+    members_[member].fresh = {};
     sum += members_[member].rails;
   }
   hosts_[host].rails =
@@ -62,16 +73,18 @@ Judge::Finding Judge::count_rails(u32 host, Clock::time_point now) {
 }
 
 // The sum of its members' rates. It is saturated only if all were, and all rails were heard.
-LinkReading Judge::close_round(u32 host) {
+LinkReading Judge::close_round(u32 host, bool is_inward) {
   LinkReading round{LinkReading::kSaturated};
   u32 heard = 0;
   for (const u32 member : layout_.on_host(host)) {
-    const std::optional<LinkReading> reading = std::exchange(members_[member].fresh, std::nullopt);
+    const std::optional<LinkReading> reading =
+        std::exchange(members_[member].fresh[is_inward ? 1 : 0], std::nullopt);
     if (!reading) continue;
     ++heard;
     round.kind = least(round.kind, reading->kind);
     round.bytes_per_s += reading->bytes_per_s;
     round.at_most += reading->at_most;
+    round.is_rough |= reading->is_rough;
   }
   if (heard < layout_.rails()) round.kind = LinkReading::kOfRails;
   return round;
@@ -80,16 +93,16 @@ LinkReading Judge::close_round(u32 host) {
 std::optional<Judge::Finding> Judge::weigh(u32 index, const LinkReading& round,
                                            Clock::time_point now) {
   Host& host = hosts_[index];
-  if (round.kind == LinkReading::kOfRails) return std::nullopt;
   if (host.changed_at && now - *host.changed_at > kSettlingTime * (4 << host.wariness))
     host.wariness = 0;
   const double level = healthy_level();
   const auto rate = static_cast<double>(round.bytes_per_s);
+  const Margins& margins = round.is_rough != 0 ? kRoughMargins : kFineMargins;
   const bool is_at_ease = round.kind == LinkReading::kAtEase;
   if (round.kind == LinkReading::kSaturated) {
     host.slack = 0;
   } else if (is_at_ease ||
-             static_cast<double>(round.at_most) >= kHealedAbove * level * host.rails) {
+             static_cast<double>(round.at_most) >= margins.healed_above * level * host.rails) {
     host.slack += is_at_ease ? kSlackAtEase : 1;
   }
   // A link that has long had time to spare gives no exact rate, and is given another chance.
@@ -101,13 +114,55 @@ std::optional<Judge::Finding> Judge::weigh(u32 index, const LinkReading& round,
     return std::nullopt;
   }
   const double speed = level != 0 ? rate / level : host.speed;
-  if (host.speed == 1 && speed >= kSlowBelow) host.remember(rate);
-  host.doubt(speed, round.kind == LinkReading::kSaturated);
+  if (host.speed == 1 && speed >= margins.slow_below) host.remember(rate);
+  host.doubt(speed, round.kind == LinkReading::kSaturated, margins);
   // A relapse is believed at once: it is the healing that was wrong.
   if (host.doubts.size() < kRoundsToBelieve << (host.speed == 1 ? fresh_starts_ : host.wariness))
     return std::nullopt;
   const double found = median_of(host.doubts);
-  return change(index, found >= kHealedAbove ? 1 : found, Finding::kRate, now);
+  return change(index, found >= margins.healed_above ? 1 : found, Finding::kRate, now);
+}
+
+std::optional<Judge::Finding> Judge::weigh_inward(u32 index, const LinkReading& round,
+                                                  Clock::time_point now) {
+  if (slow_inward_) return slow_inward_->host == index ? review_inward(round, now) : std::nullopt;
+  std::vector<double>& doubts = hosts_[index].inward_doubts;
+  const auto rate = static_cast<double>(round.bytes_per_s);
+  const double level = healthy_level();
+  if (round.kind != LinkReading::kSaturated || rate >= kRoughMargins.slow_below * level ||
+      std::ranges::any_of(hosts_, [](const Host& one) { return one.speed < 1; })) {
+    doubts.clear();
+    return std::nullopt;
+  }
+  if (doubts.size() == kInwardRoundsToBelieve) doubts.erase(doubts.begin());
+  doubts.push_back(rate / level);
+  const double speed = median_of(doubts);
+  // Senders that serve it and others at once make those look slow too.
+  const auto is_slower = [&](const Host& one) {
+    return one.inward_doubts.size() >= kRoundsToBelieve && median_of(one.inward_doubts) < speed;
+  };
+  if (doubts.size() < kInwardRoundsToBelieve || std::ranges::any_of(hosts_, is_slower))
+    return std::nullopt;
+  const bool relapses = inward_healed_at_ && now - *inward_healed_at_ < kTrialTime;
+  inward_wariness_ = relapses ? least(inward_wariness_ + 1, kMostWariness) : 0;
+  for (Host& one : hosts_) one.inward_doubts.clear();
+  slow_inward_ = {index, speed};
+  return Finding{index, as_speed(speed), Finding::kInward};
+}
+
+std::optional<Judge::Finding> Judge::review_inward(const LinkReading& round,
+                                                   Clock::time_point now) {
+  SlowInward& slow = slow_inward_.value();
+  const bool is_faster = round.kind == LinkReading::kAtEase ||
+                         static_cast<double>(round.bytes_per_s) >=
+                             (1 + kFineMargins.least_correction) * slow.speed * healthy_level();
+  slow.faster_rounds = is_faster ? slow.faster_rounds + 1 : 0;
+  const bool has_healed = slow.faster_rounds >= kRoundsToBelieve << inward_wariness_;
+  if (!has_healed && ++slow.rounds < kInwardRoundsToTrial << inward_wariness_) return std::nullopt;
+  const Finding finding{slow.host, kFullSpeed, has_healed ? Finding::kInward : Finding::kTrial};
+  slow_inward_.reset();
+  inward_healed_at_ = now;
+  return finding;
 }
 
 void Judge::Host::remember(double rate) {
@@ -116,10 +171,10 @@ void Judge::Host::remember(double rate) {
   healthy_rate = median_of(healthy_rates);
 }
 
-void Judge::Host::doubt(double measured, bool is_saturated) {
-  const bool is_faster =
-      speed < 1 && measured >= least(kHealedAbove, speed * (1 + kLeastCorrection));
-  const bool is_slower = measured < (speed == 1 ? kSlowBelow : speed * (1 - kLeastCorrection));
+void Judge::Host::doubt(double measured, bool is_saturated, const Margins& margins) {
+  const auto [slow_below, healed_above, correction] = margins;
+  const bool is_faster = speed < 1 && measured >= least(healed_above, speed * (1 + correction));
+  const bool is_slower = measured < (speed == 1 ? slow_below : speed * (1 - correction));
   if (is_slower && !is_saturated) {
     // It may just have too little to send, and have seemed saturated by chance.
     if (slack >= kRoundsToBelieve) doubts.clear();
@@ -140,7 +195,9 @@ Judge::Finding Judge::change(u32 index, double speed, Finding::Cause cause, Cloc
   host.slack = 0;
   host.doubts.clear();
 
-  const auto is_measured_slow = [](const Host& one) { return one.speed < kSlowBelow * one.rails; };
+  const auto is_measured_slow = [](const Host& one) {
+    return one.speed < kFineMargins.slow_below * one.rails;
+  };
   if (2 * std::ranges::count_if(hosts_, is_measured_slow) <= std::ssize(hosts_)) {
     return {index, as_speed(speed), cause};
   }
@@ -169,6 +226,8 @@ std::vector<Speed> Judge::speeds() const {
   std::vector<Speed> speeds;
   speeds.reserve(hosts_.size());
   for (const Host& host : hosts_) speeds.push_back(as_speed(host.speed / fastest));
+  if (slow_inward_)
+    speeds[slow_inward_->host] = least(speeds[slow_inward_->host], as_speed(slow_inward_->speed));
   return speeds;
 }
 

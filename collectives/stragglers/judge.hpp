@@ -3,6 +3,7 @@
 // Turns the readings of a group's members into the speeds of its hosts. A lost rail counts at once.
 // A measured rate counts once it has lasted, and the longer the more often the host has relapsed.
 
+#include <array>
 #include <optional>
 
 #include "base/clock.hpp"
@@ -14,11 +15,24 @@ namespace unjam::core {
 class Judge {
  public:
   struct Finding {
-    enum Cause : u8 { kRate, kRails, kNetwork };  // The last: most hosts have slowed down alike.
+    enum Cause : u8 {
+      kRate,
+      kRails,
+      kNetwork,  // Most hosts have slowed down alike.
+      kInward,
+      kTrial,  // A host that was slow inward gets another chance.
+    };
 
     u32 host;
     Speed speed;
     Cause cause;
+  };
+
+  // The first two are shares of the healthy level.
+  struct Margins {
+    double slow_below;
+    double healed_above;
+    double least_correction;  // A slow host's speed is corrected if it is off by this share.
   };
 
   explicit Judge(const Layout& layout);
@@ -32,7 +46,7 @@ class Judge {
 
  private:
   struct Member {
-    std::optional<LinkReading> fresh;
+    std::array<std::optional<LinkReading>, 2> fresh;  // Outward, and inward.
     u32 rails = LinkReading::kAllRails;
   };
 
@@ -47,21 +61,36 @@ class Judge {
     u32 slack =
         0;  // Grows with each round in which it may have been healthy, until it is saturated.
     u32 wariness = 0;
+    std::vector<double> inward_doubts = {};
     std::optional<Clock::time_point> changed_at = {};
 
     void remember(double rate);
-    void doubt(double measured, bool is_saturated);
+    void doubt(double measured, bool is_saturated, const Margins& margins);
+  };
+
+  // A host that is slow on its way in alone. A plan that spares it keeps all senders saturated,
+  // and then no other can be told apart.
+  struct SlowInward {
+    u32 host;
+    double speed;
+    u32 rounds = 0;
+    u32 faster_rounds = 0;  // In a row.
   };
 
   Finding count_rails(u32 host, Clock::time_point now);
-  LinkReading close_round(u32 host);
+  LinkReading close_round(u32 host, bool is_inward);
   std::optional<Finding> weigh(u32 index, const LinkReading& round, Clock::time_point now);
+  std::optional<Finding> weigh_inward(u32 index, const LinkReading& round, Clock::time_point now);
+  std::optional<Finding> review_inward(const LinkReading& round, Clock::time_point now);
   Finding change(u32 index, double speed, Finding::Cause cause, Clock::time_point now);
 
   const Layout& layout_;
   std::vector<Member> members_;
   std::vector<Host> hosts_;
   u32 fresh_starts_ = 0;
+  std::optional<SlowInward> slow_inward_;
+  u32 inward_wariness_ = 0;
+  std::optional<Clock::time_point> inward_healed_at_;
 };
 
 }  // namespace unjam::core

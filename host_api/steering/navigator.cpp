@@ -19,15 +19,17 @@ constexpr std::size_t kMostFindingsToName = 4;
 
 std::string describe(const Judge::Finding& finding, int rank) {
   if (finding.cause == Judge::Finding::kNetwork) return "most hosts have slowed down";
+  if (finding.cause == Judge::Finding::kTrial)
+    return fmt::format("the way into the host of rank {} is due to be measured again", rank);
   const bool is_of_rails = finding.cause == Judge::Finding::kRails;
   if (finding.speed == kFullSpeed) {
     return fmt::format("the host of rank {} {}", rank,
                        is_of_rails ? "has all its rails back" : "is back at its full rate");
   }
   const u32 percent = (finding.speed + 5U) / 10;
-  return is_of_rails
-             ? fmt::format("the host of rank {} has {}% of its rails", rank, percent)
-             : fmt::format("the host of rank {} sends at {}% of the healthy rate", rank, percent);
+  if (is_of_rails) return fmt::format("the host of rank {} has {}% of its rails", rank, percent);
+  return fmt::format("the host of rank {} {} at {}% of the healthy rate", rank,
+                     finding.cause == Judge::Finding::kInward ? "receives" : "sends", percent);
 }
 
 }  // namespace

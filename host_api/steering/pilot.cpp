@@ -102,14 +102,13 @@ std::optional<LinkReading> Pilot::fake_reading() {
 void Pilot::tick() {
   const std::optional<LinkReading> news =
       rank_.settings.fakes_faults ? fake_reading() : rank_.mesh.take_reading();
-  if (news) rails_ = news->rails;
+  if (news && news->is_inward == 0) rails_ = news->rails;
   for (const auto& [key, group] : groups_.all()) {
     if (!group->courses || !group->status.ok()) continue;
     State& state = state_of(*group);
     const bool is_new = !std::exchange(state.has_reported, true);
-    if (news || (is_new && rails_ != LinkReading::kAllRails)) {
-      pass_up(*group, group->self, news.value_or(LinkReading{.rails = rails_}));
-    }
+    if (is_new && rails_ != LinkReading::kAllRails) pass_up(*group, group->self, {.rails = rails_});
+    if (news) pass_up(*group, group->self, *news);
     advance(*group, state);
   }
   std::erase_if(states_, [&](const auto& entry) {

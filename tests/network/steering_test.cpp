@@ -1,4 +1,5 @@
-// Groups that change plans as links slow down and heal. Each rank has a host of in_hosts to itself.
+// Groups that change plans as links slow down and heal. Each rank has a host of in_hosts, or of
+// soft_roce_hosts, to itself.
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
@@ -14,6 +15,7 @@ namespace {
 
 SUITE_ON_CPU(Steering);
 SUITE_ON_CPU(ShapedSteering);
+SUITE_ON_CPU(VerbsSteering);
 
 void run_in_shell(const std::string& command) {
   EXPECT_EQ(std::system(command.c_str()), 0) << command;
@@ -28,10 +30,10 @@ struct Undo {
 // Has rank 0 run `command`, and then checks all-reduces, with and without tags and in different
 // orders, until the log has gained `words` and once more.
 void sum_until(Rank& rank, const Printed& printed, const std::string& command,
-               const std::string& words) {
+               const std::string& words, std::size_t count = 200'003) {
   std::vector<Trial> trials;
   for (std::uint64_t tag = 0; tag < 3; ++tag) {
-    Shape shape{.count = 200'003 + tag, .in_place = tag == 1, .seed = tag};
+    Shape shape{.count = count + tag, .in_place = tag == 1, .seed = tag};
     if (tag != 0) shape.tag = tag;
     trials.emplace_back(rank, rank.world(), shape);
   }
@@ -58,15 +60,26 @@ TEST_P(Steering, ALostRailChangesThePlanUntilItHeals) {
   });
 }
 
+// The first rail of three hosts has this rate for as long as this lives.
+class ShapedLinks {
+ public:
+  explicit ShapedLinks(int megabits) : megabits_(megabits) {
+    for (const int host : {0, 1, 2}) run_in_shell(command(host, 100));
+  }
+
+  std::string command(int host, int percent, std::string_view direction = "") const {
+    return fmt::format("{} {} 0 {}mbit {}", UNJAM_SET_RATE_PATH, host, megabits_ * percent / 100,
+                       direction);
+  }
+
+ private:
+  int megabits_;
+  Undo undo_{fmt::format("for n in 0 1 2; do {} $n 0 none; done", UNJAM_SET_RATE_PATH)};
+};
+
 TEST_P(ShapedSteering, ASlowLinkIsFoundWithNoHintAndALateRankIsNot) {
   allow_time(90s);
-  const auto set_rate = [](int host, int megabits) {
-    return fmt::format("{} {} 0 {}mbit", UNJAM_SET_RATE_PATH, host, megabits);
-  };
-  const Undo undo{
-      "for n in 0 1 2; do tc -n host$n qdisc del dev rail0 root; tc -n switches qdisc del dev "
-      "port$n-0 root; done"};
-  for (const int host : {0, 1, 2}) run_in_shell(set_rate(host, 100));
+  const ShapedLinks links(100);
   const Printed printed;
   run_job({.ranks = 3, .settings = {{"UNJAM_SOCKET_IFNAME", "=rail0"}}}, [&](Rank& rank) {
     const Trial trial(rank, rank.world(), {.count = 1 << 20});
@@ -75,11 +88,44 @@ TEST_P(ShapedSteering, ASlowLinkIsFoundWithNoHintAndALateRankIsNot) {
       trial.complete();
     }
     EXPECT_EQ(printed.text(), "");
-    sum_until(rank, printed, set_rate(1, 50), "plan, since the host of rank 1 sends at");
-    sum_until(rank, printed, set_rate(1, 100),
+    sum_until(rank, printed, links.command(1, 50), "plan, since the host of rank 1 sends at");
+    sum_until(rank, printed, links.command(1, 100),
               "its usual plan, since the host of rank 1 is back at its full rate");
   });
   EXPECT_THAT(printed.text(), testing::ContainsRegex("rank 1 sends at (4[5-9]|5[0-5])%"));
+}
+
+TEST_P(ShapedSteering, ALinkThatIsSlowOnlyInwardIsFound) {
+  allow_time(90s);
+  const ShapedLinks links(100);
+  const Printed printed;
+  run_job({.ranks = 3, .settings = {{"UNJAM_SOCKET_IFNAME", "=rail0"}}}, [&](Rank& rank) {
+    for (int round = 0; round < 2; ++round) sum_until(rank, printed, "true", "");
+    sum_until(rank, printed, links.command(1, 50, "in"),
+              "plan, since the host of rank 1 receives at");
+    sum_until(rank, printed, links.command(1, 100, "in"), "its usual plan, since");
+  });
+  EXPECT_THAT(printed.text(), testing::ContainsRegex("rank 1 receives at (4[0-9]|5[0-9])%"));
+}
+
+TEST_P(VerbsSteering, ASlowLinkIsFoundWithNoHint) {
+  constexpr std::size_t kCount = 600'003;
+  allow_time(90s);
+  const ShapedLinks links(40);
+  const Printed printed;
+  const Variables settings{{"UNJAM_TRANSPORT", "verbs"}};
+  run_job({.ranks = 3, .settings = settings, .joined = false}, [&](Rank& rank) {
+    Options options = rank.options();
+    options.settings["UNJAM_IB_HCA"] = fmt::format("=hca{}_0", rank.index());
+    rank.adopt(MUST(Context::join(rank.id(), rank.index(), rank.size(), options)));
+    sum_until(rank, printed, "true", "", kCount);
+    EXPECT_EQ(printed.text(), "");
+    sum_until(rank, printed, links.command(1, 50), "plan, since the host of rank 1 sends at",
+              kCount);
+    sum_until(rank, printed, links.command(1, 100),
+              "its usual plan, since the host of rank 1 is back at its full rate", kCount);
+  });
+  EXPECT_THAT(printed.text(), testing::ContainsRegex("rank 1 sends at (3[5-9]|[45][0-9])%"));
 }
 
 }  // namespace

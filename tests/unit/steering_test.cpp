@@ -6,7 +6,9 @@
 
 #include "collectives/stragglers/judge.hpp"
 #include "tests/unit/hosts.hpp"
+#include "transport/net/inward_meter.hpp"
 #include "transport/net/meter.hpp"
+#include "transport/net/rdma_waits.hpp"
 
 namespace unjam::core {
 namespace {
@@ -52,6 +54,57 @@ TEST(Meters, DoNotTakeALinkThatIsHeldBackForASlowOne) {
   EXPECT_FALSE(metered([](int) { return Flow{0, 70'000}; }));  // An outage.
 }
 
+TEST(Meters, TellPeersOnlyOfALinkThatIsPressedMostOfTheTime) {
+  for (const int pressed_looks : {30, 100}) {
+    Meter meter;
+    for (int look = 0; look < 500; ++look) {
+      const Flow flow{50'000, look % 100 < pressed_looks ? 70'000U : 0U};
+      meter.look(Clock::time_point(1h) + look * 2ms, {flow});
+    }
+    EXPECT_EQ(meter.is_bottleneck(), pressed_looks == 100);
+  }
+}
+
+std::optional<LinkReading> metered_inward(const std::function<Inflow(int look)>& inflow_at) {
+  InwardMeter meter;
+  std::optional<LinkReading> last;
+  for (int look = 0; look < 2000; ++look) {
+    if (auto reading = meter.look(Clock::time_point(1h) + look * 2ms, inflow_at(look)))
+      last = reading;
+  }
+  return last;
+}
+
+TEST(InwardMeters, GiveThePaceAtWhichFramesComplete) {
+  // A packet at every fourth look. A sender is late for a while, and once it is stopped in a frame.
+  const LinkReading slow = metered_inward([](int look) {
+                             const int phase = look % 200;
+                             return Inflow{phase < 100 && look % 4 == 0 ? 100'000U : 0U, 0,
+                                           phase < 96 || look / 200 == 8};
+                           }).value();
+  EXPECT_EQ(slow.kind, kSaturated);
+  EXPECT_NEAR(slow.bytes_per_s, 12.5e6, 1);
+  EXPECT_EQ(metered_inward([](int) {
+              return Inflow{25'000, 25'000, true};
+            })
+                .value()
+                .kind,
+            kAtLeast);
+  EXPECT_EQ(metered_inward([](int) { return Inflow{25'000, 0, false}; }).value().kind, kAtEase);
+}
+
+TEST(RdmaWaits, AreAHostsOwnOnlyIfTheyAreForMostOfItsPeers) {
+  RdmaWaits waits;
+  for (const int peer : {1, 2}) waits.note(peer, {kMiB, kKiB});
+  EXPECT_FALSE(waits.are_for_a_few_peers());
+  waits.note(1, {0, kKiB});  // The other has all that it can be given.
+  EXPECT_TRUE(waits.are_for_a_few_peers());
+  bool are_few = true;
+  for (int look = 0; look < 1000; ++look)
+    waits.note(1, {kKiB, kKiB}), are_few = waits.are_for_a_few_peers();
+  EXPECT_FALSE(are_few);
+}
+
 class Judges : public testing::Test {
  protected:
   // Every member reports so many times, with 2% of noise and a wild reading now and then. Returns
@@ -73,6 +126,21 @@ class Judges : public testing::Test {
       }
     }
     return changes;
+  }
+
+  // The same for the way in. Returns the last change.
+  std::optional<Judge::Finding> play_inward(int rounds, const std::map<u32, double>& slow,
+                                            LinkReading::Kind kind = kSaturated) {
+    std::optional<Judge::Finding> last;
+    for (int round = 0; round < rounds; ++round, now += 150ms) {
+      for (u32 member = 0; member < layout.members(); ++member) {
+        const auto found = slow.find(layout.host_of(member));
+        const double share = (found != slow.end() ? found->second : 0.87) * noise(random);
+        const LinkReading reading{kind, 1000, static_cast<u64>(share * 1e9), 0, 1};
+        if (const auto finding = judge.hear(member, reading, now)) last = finding;
+      }
+    }
+    return last;
   }
 
   const Layout layout = spelled("aabbccddee");
@@ -133,6 +201,33 @@ TEST_F(Judges, SeeNoStragglerWhenTheWholeNetworkSlows) {
   play(10, all);
   EXPECT_EQ(judge.speeds(), healthy);
   EXPECT_EQ(play(100, all), 0);
+}
+
+TEST_F(Judges, FindTheHostThatIsSlowestInward) {
+  play(10);
+  EXPECT_FALSE(play_inward(100, {}));
+  EXPECT_FALSE(play_inward(100, {{3, 0.5}}, kAtLeast));
+  EXPECT_EQ(play_inward(100, {{1, 0.7}, {3, 0.5}}).value().cause, Judge::Finding::kInward);
+  EXPECT_EQ(play(100), 0);
+  EXPECT_EQ(judge.speeds()[1], kFullSpeed);
+  EXPECT_NEAR(judge.speeds()[3], 500, 15);
+  EXPECT_TRUE(play_inward(4, {{3, 0.6}}, kAtLeast));
+  EXPECT_EQ(judge.speeds(), healthy);
+}
+
+TEST_F(Judges, TryAHostThatIsSlowInwardLessAndLessOften) {
+  play(10);
+  for (const int rounds : {128, 256, 512}) {
+    EXPECT_TRUE(play_inward(8, {{3, 0.5}}));
+    EXPECT_FALSE(play_inward(rounds - 1, {{3, 0.5}}));
+    EXPECT_EQ(play_inward(1, {{3, 0.5}}).value().cause, Judge::Finding::kTrial);
+  }
+}
+
+TEST_F(Judges, BlameNoHostForWhatAStragglerSendsIt) {
+  play(10);
+  play(10, {{2, 0.5}});
+  EXPECT_FALSE(play_inward(100, {{3, 0.5}}));
 }
 
 TEST_F(Judges, CountALostRailAtOnce) {

@@ -108,6 +108,12 @@ Flow Connection::take_flow() {
   return {entered, unsent.queued};
 }
 
+Inflow Connection::take_inflow() {
+  const u64 arrived = std::exchange(arrived_bytes_, 0);
+  return {arrived, reader_.is_from_bottleneck() ? arrived : 0,
+          reader_.is_amid_piece() && unread_by(socket_) == 0};
+}
+
 bool Connection::read(Session& session, Clock::time_point now) {
   std::array<char, kReadBytes> buffer;
   for (int round = 0; round < kReadsInARow; ++round) {
@@ -119,6 +125,7 @@ bool Connection::read(Session& session, Clock::time_point now) {
          {buffer.data(), direct != 0 ? sizeof(FrameHeader) : buffer.size()}}};
     const std::size_t got = settle(readv(socket_.get(), parts.data(), parts.size()), true);
     if (got == 0) return round != 0;
+    arrived_bytes_ += got;
     reader_.note_written(least(got, direct));
     reader_.consume({buffer.data(), got - least(got, direct)}, session, now);
     if (got != direct + parts[1].iov_len) break;

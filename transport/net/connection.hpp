@@ -41,6 +41,7 @@ class Connection {
   bool can_begin_frame() const { return outgoing_.frames() == 0 && error_ == 0; }
   u64 bytes_under_way() const { return unacknowledged_by(socket_); }
   Flow take_flow();
+  Inflow take_inflow();
   void note_writable() { is_full_ = false; }
 
  private:
@@ -65,6 +66,7 @@ class Connection {
   FrameReader reader_;
   u64 unsent_bytes_ = 0;  // At the meter's last look, and since.
   bool has_queue_ = false;
+  u64 arrived_bytes_ = 0;  // Since that look.
 };
 
 }  // namespace unjam::core

@@ -313,10 +313,17 @@ void FarPeer::watch_outage(Clock::time_point now, Clock::time_point& next) {
 Flow FarPeer::take_flows(FlowByNic& flows) {
   Flow sum = links_.take_flows(flows);
   for (Connection& connection : connections_) {
+    connection.carrier().is_bottleneck = station_.is_bottleneck;
     const Flow flow = connection.take_flow();
     flows[nic_of(connection)] += flow;
     sum += flow;
   }
+  return sum;
+}
+
+Inflow FarPeer::take_inflow() {
+  Inflow sum;
+  for (Connection& connection : connections_) sum += connection.take_inflow();
   return sum;
 }
 

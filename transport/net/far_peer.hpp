@@ -47,6 +47,7 @@ class FarPeer {
 
   // Adds each to its NIC's, and returns their sum.
   Flow take_flows(FlowByNic& flows);
+  Inflow take_inflow();
   // Of the kind that carries its data: those that work, and those that ever have.
   std::pair<u32, u32> count_rails() const;
 

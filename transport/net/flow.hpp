@@ -17,6 +17,18 @@ struct Flow {
   }
 };
 
+// What comes in over TCP.
+struct Inflow {
+  u64 arrived = 0;           // Since the last look, like the next.
+  u64 from_bottlenecks = 0;  // See Meter::is_bottleneck.
+  bool is_awaited = false;   // A frame has begun, and all of it that has come has been read.
+
+  Inflow& operator+=(const Inflow& other) {
+    arrived += other.arrived, from_bottlenecks += other.from_bottlenecks;
+    return is_awaited |= other.is_awaited, *this;
+  }
+};
+
 using FlowByNic = std::array<Flow, kMaxRails>;
 
 }  // namespace unjam::core

@@ -2,7 +2,6 @@
 
 // What crosses a connection after its handshake: frames, each a header and `bytes` of body.
 
-#include <array>
 #include <stdexcept>
 
 #include "base/portable.hpp"
@@ -36,8 +35,9 @@ struct FrameHeader {
   PiecePlace piece;
   u32 bytes;
   FrameKind kind;
-  u8 is_placed;  // The piece is in its slot already, and no body follows.
-  std::array<u8, 2> padding;
+  u8 is_placed;           // The piece is in its slot already, and no body follows.
+  u8 is_from_bottleneck;  // See Meter::is_bottleneck.
+  u8 padding;
 
   u32 body_bytes() const { return is_placed != 0 ? 0 : bytes; }
 };

@@ -5,21 +5,11 @@ namespace {
 
 constexpr u64 kLeastQueued = 4 * kKiB;
 constexpr Nanoseconds kInUseFor = std::chrono::seconds(30);
-// After a longer gap, the link may have stood idle in between.
-constexpr Nanoseconds kLongestGap = 3 * Meter::kLookEvery;
-// Enough for the size of a packet, and the time that a look takes, not to matter.
-constexpr std::int64_t kLeastPressedBytes = 1 * kMiB;
-constexpr Nanoseconds kLeastPressedTime = std::chrono::milliseconds(40);
-constexpr Nanoseconds kLeastTimeBetweenReadings = std::chrono::milliseconds(150);
-constexpr u64 kBytesToBeAtEase = 8 * kMiB;
+constexpr u32 kLeastRoughBytes = 3 * kMiB;
 // A link that is busy 7/8 of the time runs dry at one look in eight.
 constexpr u32 kLooksToBeSaturated = 10;
 // The rest of a longer pause is the program's. This much is enough to refill a shaper's bucket.
 constexpr Nanoseconds kLongestPause = std::chrono::milliseconds(20);
-
-u64 rate_of(std::int64_t bytes, Nanoseconds time) {
-  return static_cast<u64>(static_cast<double>(bytes) / to_seconds(time));
-}
 
 }  // namespace
 
@@ -37,7 +27,7 @@ Flow Meter::add_up(Clock::time_point now, const FlowByNic& flows) {
   return {sum.entered, pressed < in_use * rails_ / LinkReading::kAllRails ? 0 : sum.queued};
 }
 
-void Meter::look(Clock::time_point now, const FlowByNic& flows) {
+void Meter::look(Clock::time_point now, const FlowByNic& flows, bool is_rough) {
   const Flow flow = add_up(now, flows);
   const Nanoseconds gap = now - std::exchange(looked_at_, now);
   const u64 before = std::exchange(queued_, flow.queued);
@@ -53,16 +43,19 @@ void Meter::look(Clock::time_point now, const FlowByNic& flows) {
       ++tally_.ran_dry;
     }
   }
-  if (const std::optional<LinkReading> reading = conclude(now)) {
+  if (const std::optional<LinkReading> reading = conclude(now, is_rough)) {
     news_ = reading;
+    news_->is_rough = is_rough ? 1 : 0;
     read_at_ = now;
+    is_bottleneck_ = 4 * tally_.pressed_time >= 3 * tally_.active_time;
     tally_ = {};
   }
 }
 
-std::optional<LinkReading> Meter::conclude(Clock::time_point now) const {
+std::optional<LinkReading> Meter::conclude(Clock::time_point now, bool is_rough) const {
   if (now - read_at_ < kLeastTimeBetweenReadings) return std::nullopt;
-  if (tally_.pressed_bytes >= kLeastPressedBytes && tally_.pressed_time >= kLeastPressedTime) {
+  if (tally_.pressed_bytes >= (is_rough ? kLeastRoughBytes : kLeastBytes) &&
+      tally_.pressed_time >= kLeastTime) {
     const bool is_saturated = tally_.stayed_pressed >= kLooksToBeSaturated * tally_.ran_dry;
     const u64 rate = rate_of(tally_.pressed_bytes, tally_.pressed_time);
     return LinkReading{is_saturated ? LinkReading::kSaturated : LinkReading::kAtLeast, rails_, rate,

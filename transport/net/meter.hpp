@@ -14,9 +14,22 @@ namespace unjam::core {
 class Meter {
  public:
   static constexpr Nanoseconds kLookEvery = std::chrono::milliseconds(2);
+  // After a longer gap, the link may have stood idle in between.
+  static constexpr Nanoseconds kLongestGap = 3 * kLookEvery;
+  // Enough for the size of a packet, and the time that a look takes, not to matter.
+  static constexpr u32 kLeastBytes = 1 * kMiB;
+  static constexpr Nanoseconds kLeastTime = std::chrono::milliseconds(40);
+  static constexpr Nanoseconds kLeastTimeBetweenReadings = std::chrono::milliseconds(150);
+  static constexpr u64 kBytesToBeAtEase = 8 * kMiB;
 
-  void look(Clock::time_point now, const FlowByNic& flows);
+  static u64 rate_of(u64 bytes, Nanoseconds time) {
+    return static_cast<u64>(static_cast<double>(bytes) / to_seconds(time));
+  }
+
+  void look(Clock::time_point now, const FlowByNic& flows, bool is_rough = false);
   void set_rails(u32 thousandths);
+  // Whether, up to the last reading, the link was pressed for most of the time that it was in use.
+  bool is_bottleneck() const { return is_bottleneck_; }
   std::optional<LinkReading> take() { return std::exchange(news_, std::nullopt); }
 
  private:
@@ -31,7 +44,7 @@ class Meter {
   };
 
   Flow add_up(Clock::time_point now, const FlowByNic& flows);
-  std::optional<LinkReading> conclude(Clock::time_point now) const;
+  std::optional<LinkReading> conclude(Clock::time_point now, bool is_rough) const;
 
   Clock::time_point looked_at_;
   u64 queued_ = 0;  // At that time.
@@ -40,6 +53,7 @@ class Meter {
   Clock::time_point read_at_;
   Tally tally_;
   u32 rails_ = LinkReading::kAllRails;
+  bool is_bottleneck_ = false;
   std::optional<LinkReading> news_;
 };
 

@@ -14,32 +14,30 @@ void NicWatch::check_links(Clock::time_point now) {
   }
 }
 
-std::optional<LinkReading> NicWatch::measure(Clock::time_point now) {
-  if (now < look_due_) return std::nullopt;
+LinkReadings NicWatch::measure(Clock::time_point now) {
+  if (now < look_due_) return {};
   FlowByNic& flows = station_.flows = {};
+  Inflow inflow;
+  bool has_rdma = false;
   u32 working_rails = 0;
   u32 rails = 0;
-  u32 rdma_peers = 0;
-  u32 rdma_queues = 0;
   for (const auto& [rank, peer] : peers_) {
+    inflow += peer->take_inflow();
     const Flow own = peer->take_flows(flows);
-    if (peer->has_rdma() && (own.entered != 0 || own.queued != 0)) {
-      ++rdma_peers;
-      rdma_queues += own.queued != 0 ? 1 : 0;
-    }
+    if (peer->has_rdma()) rdma_waits_.note(rank, own), has_rdma = true;
     // A rail that still reaches some peer has failed at the other end.
     const auto [working, all] = peer->count_rails();
     if (working != 0) working_rails = most(working_rails, working), rails = most(rails, all);
   }
-  // A write completes only behind the peer's link too, so a wait for just a few is theirs.
-  if (rdma_peers != 0 && 2 * rdma_queues <= rdma_peers) {
+  if (rdma_waits_.are_for_a_few_peers()) {
     for (Flow& flow : flows) flow.queued = 0;
   }
   const auto looked_at = Clock::now();  // The proxy has been sending since `now`.
   look_due_ = looked_at + Meter::kLookEvery;
-  meter_.look(looked_at, flows);
+  meter_.look(looked_at, flows, has_rdma);
   if (rails != 0) meter_.set_rails(working_rails * LinkReading::kAllRails / rails);
-  return meter_.take();
+  station_.is_bottleneck = meter_.is_bottleneck();
+  return {meter_.take(), inward_meter_.look(looked_at, inflow)};
 }
 
 }  // namespace unjam::core

@@ -1,14 +1,20 @@
 #pragma once
 
-// The proxy's eye on this host's NICs: whether they have a link, and how fast they send. It looks
-// only while the proxy is awake anyway, and each function does nothing until it is due.
+// The proxy's eye on this host's NICs: whether they have a link, and how fast they send and
+// receive. It looks only while the proxy is awake anyway, and each function does nothing until it
+// is due.
 
 #include <map>
 
 #include "transport/net/far_peer.hpp"
+#include "transport/net/inward_meter.hpp"
 #include "transport/net/meter.hpp"
+#include "transport/net/rdma_waits.hpp"
 
 namespace unjam::core {
+
+// Outward, and inward.
+using LinkReadings = std::array<std::optional<LinkReading>, 2>;
 
 class NicWatch {
  public:
@@ -20,7 +26,7 @@ class NicWatch {
   // Tells the peers of any that has gone down.
   void check_links(Clock::time_point now);
   // Updates the station's flows.
-  std::optional<LinkReading> measure(Clock::time_point now);
+  LinkReadings measure(Clock::time_point now);
 
  private:
   Station& station_;
@@ -28,7 +34,9 @@ class NicWatch {
   const std::map<int, FarPeer*>& peers_;
   std::vector<bool> are_down_;
   Clock::time_point check_due_;
+  RdmaWaits rdma_waits_;
   Meter meter_;
+  InwardMeter inward_meter_;
   Clock::time_point look_due_;
 };
 

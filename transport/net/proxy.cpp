@@ -174,7 +174,7 @@ std::vector<Proxy::Delivery> Proxy::take(const std::function<bool(const Message&
 
 std::optional<LinkReading> Proxy::take_reading() {
   const std::lock_guard lock(handover_mutex_);
-  return std::exchange(reading_, std::nullopt);
+  return std::exchange(readings_[readings_[0] ? 0 : 1], std::nullopt);
 }
 
 void Proxy::notify_with(std::function<void()> notify) {
@@ -289,9 +289,10 @@ void Proxy::deliver(FarPeer& peer) {
 }
 
 void Proxy::read_meter(Clock::time_point now) {
-  if (const std::optional<LinkReading> reading = nic_watch_.measure(now)) {
+  for (const std::optional<LinkReading>& reading : nic_watch_.measure(now)) {
+    if (!reading) continue;
     const std::lock_guard lock(handover_mutex_);
-    reading_ = reading;
+    readings_.at(reading->is_inward) = reading;
   }
 }
 

@@ -153,7 +153,7 @@ class Proxy {
   std::mutex handover_mutex_;  // Never held for long.
   std::vector<ProxiedLane*> to_watch_;
   std::vector<Delivery> deliveries_;
-  std::optional<LinkReading> reading_;
+  LinkReadings readings_;
   std::function<void()> notify_;
 
   Service thread_;

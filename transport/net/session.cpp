@@ -220,6 +220,7 @@ std::shared_ptr<const Session::Frame> Session::next_for(Carrier& rail, Clock::ti
   frame->place_on_rail = rail.frames++;
   frame->may_come_twice |= !rail.is_rdma;
   frame->header.received = received_;
+  frame->header.is_from_bottleneck = rail.is_bottleneck ? 1 : 0;
   // Rails get notices when they may be failing.
   if (!is_notice) ack_due_ = Clock::time_point::max();
   return frame;

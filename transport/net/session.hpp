@@ -22,8 +22,9 @@ using Mirrors = std::unordered_map<u64, LaneMirror*>;  // By key.
 struct Carrier {
   bool is_rdma = false;
   bool is_spare = false;  // For now it gets only notices.
-  u64 frames = 0;         // That it has been given.
-  u64 notice = 0;         // The count of the last that it has been given.
+  bool is_bottleneck = false;
+  u64 frames = 0;  // That it has been given.
+  u64 notice = 0;  // The count of the last that it has been given.
 };
 
 class Session {

@@ -125,6 +125,11 @@ u64 unacknowledged_by(const UnsharedFile& socket) {
   return ioctl(socket.get(), SIOCOUTQ, &bytes) == 0 ? bytes : 0;
 }
 
+u64 unread_by(const UnsharedFile& socket) {
+  int bytes = 0;
+  return ioctl(socket.get(), SIOCINQ, &bytes) == 0 ? bytes : 0;
+}
+
 Unsent unsent_by(const UnsharedFile& socket) {
   int unsent = 0;
   std::array<u32, SK_MEMINFO_VARS> memory{};

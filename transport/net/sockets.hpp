@@ -33,5 +33,6 @@ struct Unsent {
 Unsent unsent_by(const UnsharedFile& socket);
 // Those, and the ones that have left but that the peer's kernel has not yet answered.
 u64 unacknowledged_by(const UnsharedFile& socket);
+u64 unread_by(const UnsharedFile& socket);
 
 }  // namespace unjam::core

@@ -19,6 +19,7 @@ struct Station {
   std::vector<std::string> near_nics = {};
   std::vector<std::string> nics = {};  // Its interfaces.
   FlowByNic flows = {};                // At the meter's last look.
+  bool is_bottleneck = false;          // See Meter::is_bottleneck.
   bool holds_all = true;               // Until the rank has said which peers it needs.
   bool shares_switch = false;          // The near NICs are under a PCIe switch with the GPU.
   Courier* courier = nullptr;          // Null while there is no core to spare for it.

@@ -11,6 +11,8 @@ namespace {
 constexpr u64 kMostPlacedBytes = 1 * kMiB;
 // A write is signalled once this share of any limit has been posted since the last.
 constexpr u32 kSignalsInFlight = 4;
+// So is the end of a batch with this much, or the meter would not know when it has left.
+constexpr u64 kLeastMeteredBytes = 16 * kKiB;
 constexpr u32 kLabelNumbers = 1 << 12;
 
 }  // namespace
@@ -121,7 +123,12 @@ void Channel::post() {
     write.immediate = finish({});
     add(write);
   }
-  if (!batch_.empty()) queues_->post(batch_);
+  if (batch_.empty()) return;
+  if (posted_.placed_bytes - signalled_.placed_bytes >= kLeastMeteredBytes) {
+    batch_.back().is_signalled = true;
+    signals_.push_back(signalled_ = posted_);
+  }
+  queues_->post(batch_);
   batch_.clear();
 }
 

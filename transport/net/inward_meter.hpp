@@ -1,0 +1,38 @@
+#pragma once
+
+// Measures a rank's way in, whose queue is in a switch and cannot be seen. A frame is sent in one
+// go, so its rest arrives at the pace of the slowest link on the way. That is this rank's, unless
+// the sender says that its own is the bottleneck.
+
+#include <optional>
+
+#include "base/clock.hpp"
+#include "transport/link_reading.hpp"
+#include "transport/net/flow.hpp"
+
+namespace unjam::core {
+
+class InwardMeter {
+ public:
+  // As often as Meter::look.
+  std::optional<LinkReading> look(Clock::time_point now, const Inflow& inflow);
+
+ private:
+  // Since the last reading.
+  struct Tally {
+    u64 bytes = 0;
+    u64 from_bottlenecks = 0;
+    u64 awaited_bytes = 0;
+    Nanoseconds awaited_time{0};
+  };
+
+  std::optional<LinkReading> conclude() const;
+
+  Clock::time_point looked_at_;
+  bool was_awaited_ = false;
+  Nanoseconds silence_{0};  // Of the wait that is going on.
+  Clock::time_point read_at_;
+  Tally tally_;
+};
+
+}  // namespace unjam::core
