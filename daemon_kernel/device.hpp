@@ -51,6 +51,7 @@ constexpr Timing kGpuTiming{.patience_ns = 8'000,
                             .slice_ns = 100'000,
                             .starve_ns = 5'000'000,
                             .desk_ns = 20'000,
+                            .host_poll_ns = 50'000,
                             .idle_ns = 200'000,
                             .stall_ns = 1'000'000,
                             .lifetime_ns = 100'000'000};

@@ -13,6 +13,7 @@ struct PresenceSpace {
   u64 progress_ns;
   u64 help_ns;
   u64 told_ns;
+  u64 next_rescue_poll_ns;
   u32 steps_since_help;
   u32 own_tickets;  // Finished on the direct path, and not yet in the job's tally.
   bool own_failed;
@@ -39,10 +40,17 @@ class Presence {
 
   UNJAM_PORTABLE u64 quiet_ns(u64 now_ns) const { return now_ns - own_.progress_ns; }
 
+  // Reads across PCIe hold up every kernel launch on the GPU, so a long wait makes few of them.
+  UNJAM_PORTABLE u64 idle_desk_gap_ns(u64 now_ns) const {
+    if (own_.was_last || quiet_ns(now_ns) < 2 * rank_.timing.patience_ns) return 0;
+    return least(quiet_ns(now_ns) / 3, rank_.timing.host_poll_ns);
+  }
+
   UNJAM_PORTABLE void note_progress(u64 now_ns, u32 steps) {
     own_.progress_ns = now_ns;
     own_.steps_since_help += steps;
     own_.moved = true;
+    own_.was_last = false;
     // A hint for is_spare.
     if (steps != 0) device_atomic(rank_.state->progress_ns).store(now_ns, kRelaxed);
   }
@@ -155,8 +163,11 @@ class Presence {
     rank_.signal(rank_.board->stall);
   }
 
-  UNJAM_PORTABLE bool is_rescued(u64 now_ns) const {
-    if (quiet_ns(now_ns) < rank_.timing.patience_ns) return false;  // The load crosses PCIe.
+  UNJAM_PORTABLE bool is_rescued(u64 now_ns) {
+    // The load crosses PCIe.
+    if (quiet_ns(now_ns) < rank_.timing.patience_ns || now_ns < own_.next_rescue_poll_ns)
+      return false;
+    own_.next_rescue_poll_ns = now_ns + 4 * rank_.timing.host_poll_ns;
     // A plain id from DaemonMemory::announce_rescue; it publishes nothing.
     return system_atomic(rank_.board->rescued).load(kRelaxed) >= instance_.awaited.id;
   }

@@ -182,10 +182,13 @@ class Worker {
   UNJAM_PORTABLE Summons& summons() const { return space_.runner.interpreter.summons; }
 
   UNJAM_PORTABLE bool desk_is_due() {
-    if (std::exchange(summons().is_pending, false) || notes_.found_nothing) return true;
+    if (std::exchange(summons().is_pending, false)) return true;
+    const u64 now_ns = team_.now_ns();
+    const u64 gap_ns =
+        notes_.found_nothing ? presence_.idle_desk_gap_ns(now_ns) : rank_.timing.desk_ns;
     // A hint from Desk::visit.
-    const u64 visited_ns = device_atomic(rank_.state->desk_visited_ns).load(kRelaxed);
-    return team_.now_ns() >= visited_ns + rank_.timing.desk_ns;
+    return gap_ns == 0 ||
+           now_ns >= device_atomic(rank_.state->desk_visited_ns).load(kRelaxed) + gap_ns;
   }
 
   UNJAM_PORTABLE Search next_search() {

@@ -73,8 +73,7 @@ class BlockTeam {
     if (waited_ns > 20'000) __nanosleep(500);
   }
 
-  // An idle worker's polls cross PCIe. Without naps, 16 such blocks a rank slowed a training step
-  // by a quarter.
+  // Likewise. Without naps, 16 idle blocks a rank slowed a training step by a quarter.
   __device__ void rest(u64 quiet_ns) const {
     if (quiet_ns > 8'000) __nanosleep(low_half(least<u64>(quiet_ns / 8, 20'000)));
   }
