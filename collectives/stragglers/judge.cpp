@@ -19,8 +19,8 @@ constexpr Nanoseconds kSettlingTime = std::chrono::seconds(5);
 constexpr u32 kMostWariness = 8;
 // Twice the outward ones, since a link that is slow both ways is better measured there.
 constexpr u32 kInwardRoundsToBelieve = 2 * kRoundsToBelieve;
-// Under its plan, an inward link that has healed may get no more than before.
-constexpr u32 kInwardRoundsToTrial = 128;
+// Under its plan, a link that has healed may read no faster inward, or by RDMA completions.
+constexpr u32 kRoundsToTrial = 128;
 constexpr Nanoseconds kTrialTime = std::chrono::seconds(60);
 constexpr u32 kMostFreshStarts = 3;  // Each doubles the rounds that make a host slow.
 
@@ -109,6 +109,10 @@ std::optional<Judge::Finding> Judge::weigh(u32 index, const LinkReading& round,
   if (host.speed < host.rails && host.slack >= kSlackToHeal << host.wariness) {
     return change(index, host.rails, Finding::kRate, now);
   }
+  if (host.speed < host.rails && round.is_rough != 0 &&
+      ++host.rough_rounds >= kRoundsToTrial << host.wariness) {
+    return change(index, host.rails, Finding::kTrial, now);
+  }
   if (is_at_ease) {
     host.rate_at_ease = most(host.rate_at_ease, rate);
     return std::nullopt;
@@ -158,7 +162,7 @@ std::optional<Judge::Finding> Judge::review_inward(const LinkReading& round,
                              (1 + kFineMargins.least_correction) * slow.speed * healthy_level();
   slow.faster_rounds = is_faster ? slow.faster_rounds + 1 : 0;
   const bool has_healed = slow.faster_rounds >= kRoundsToBelieve << inward_wariness_;
-  if (!has_healed && ++slow.rounds < kInwardRoundsToTrial << inward_wariness_) return std::nullopt;
+  if (!has_healed && ++slow.rounds < kRoundsToTrial << inward_wariness_) return std::nullopt;
   const Finding finding{slow.host, kFullSpeed, has_healed ? Finding::kInward : Finding::kTrial};
   slow_inward_.reset();
   inward_healed_at_ = now;
@@ -192,7 +196,7 @@ Judge::Finding Judge::change(u32 index, double speed, Finding::Cause cause, Cloc
   if (relapses) host.wariness = least(host.wariness + 1, kMostWariness);
   host.speed = speed;
   host.changed_at = now;
-  host.slack = 0;
+  host.slack = host.rough_rounds = 0;
   host.doubts.clear();
 
   const auto is_measured_slow = [](const Host& one) {

@@ -20,7 +20,7 @@ class Judge {
       kRails,
       kNetwork,  // Most hosts have slowed down alike.
       kInward,
-      kTrial,  // A host that was slow inward gets another chance.
+      kTrial,  // A host whose healing might not show gets another chance.
     };
 
     u32 host;
@@ -60,6 +60,7 @@ class Judge {
     std::vector<double> doubts = {};  // The latest speeds, if in a row they all differ one way.
     u32 slack =
         0;  // Grows with each round in which it may have been healthy, until it is saturated.
+    u32 rough_rounds = 0;  // Since it was found slow.
     u32 wariness = 0;
     std::vector<double> inward_doubts = {};
     std::optional<Clock::time_point> changed_at = {};

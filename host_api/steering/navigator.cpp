@@ -20,7 +20,7 @@ constexpr std::size_t kMostFindingsToName = 4;
 std::string describe(const Judge::Finding& finding, int rank) {
   if (finding.cause == Judge::Finding::kNetwork) return "most hosts have slowed down";
   if (finding.cause == Judge::Finding::kTrial)
-    return fmt::format("the way into the host of rank {} is due to be measured again", rank);
+    return fmt::format("the host of rank {} is due to be measured again", rank);
   const bool is_of_rails = finding.cause == Judge::Finding::kRails;
   if (finding.speed == kFullSpeed) {
     return fmt::format("the host of rank {} {}", rank,

@@ -122,8 +122,10 @@ TEST_P(VerbsSteering, ASlowLinkIsFoundWithNoHint) {
     EXPECT_EQ(printed.text(), "");
     sum_until(rank, printed, links.command(1, 50), "plan, since the host of rank 1 sends at",
               kCount);
-    sum_until(rank, printed, links.command(1, 100),
-              "its usual plan, since the host of rank 1 is back at its full rate", kCount);
+    // While its peers' links are full, its writes wait for those, and only a trial would tell.
+    const std::string widen_all = fmt::format("{}; {}; {}", links.command(0, 250),
+                                              links.command(1, 250), links.command(2, 250));
+    sum_until(rank, printed, widen_all, "its usual plan, since", kCount);
   });
   EXPECT_THAT(printed.text(), testing::ContainsRegex("rank 1 sends at (3[5-9]|[45][0-9])%"));
 }

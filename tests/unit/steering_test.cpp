@@ -119,7 +119,8 @@ class Judges : public testing::Test {
                              (++heard % 37 == 0 ? 0.5 : 1);
         changes += judge.hear(member,
                               {found != slow.end() ? kind : others.value_or(kind), 1000,
-                               static_cast<u64>(share * 1e9), static_cast<u64>(share * 1.02e9)},
+                               static_cast<u64>(share * 1e9), static_cast<u64>(share * 1.02e9), 0,
+                               is_rough},
                               now)
                        ? 1
                        : 0;
@@ -149,6 +150,7 @@ class Judges : public testing::Test {
   std::mt19937 random{1};
   std::uniform_real_distribution<double> noise{0.98, 1.02};
   int heard = 0;
+  u32 is_rough = 0;
   const std::vector<Speed> healthy = std::vector<Speed>(5, kFullSpeed);
 };
 
@@ -222,6 +224,15 @@ TEST_F(Judges, TryAHostThatIsSlowInwardLessAndLessOften) {
     EXPECT_FALSE(play_inward(rounds - 1, {{3, 0.5}}));
     EXPECT_EQ(play_inward(1, {{3, 0.5}}).value().cause, Judge::Finding::kTrial);
   }
+}
+
+TEST_F(Judges, AllowMoreNoiseOverRdmaAndTryAStragglerAgain) {
+  is_rough = 1;
+  EXPECT_EQ(play(100), 0);
+  EXPECT_EQ(play(100, {{2, 0.85}}), 0);
+  EXPECT_EQ(play(100, {{2, 0.5}}), 1);
+  EXPECT_EQ(play(100, {{2, 0.5}}), 2);  // Its trial, and its relapse.
+  EXPECT_NEAR(judge.speeds()[2], 500, 15);
 }
 
 TEST_F(Judges, BlameNoHostForWhatAStragglerSendsIt) {
