@@ -52,16 +52,17 @@ struct Bearing {
   bool is_first;
 };
 
-// A word that rises when a long ticket should stop for something more urgent. It is only a hint.
+// A word that changes when a long ticket should stop for something more urgent. It is only a hint.
 struct Summons {
   u64* word;  // Or null.
+  u64 stale;  // Values up to this do not count.
   u64 heard;
   bool is_pending;
 
   UNJAM_PORTABLE bool has_come() {
     if (word == nullptr) return false;
     const u64 latest = system_atomic(*word).load(kRelaxed);  // Pairs with Jobs::summon.
-    if (latest > heard) heard = latest, is_pending = true;
+    is_pending |= latest != std::exchange(heard, latest) && latest > stale;
     return is_pending;
   }
 };

@@ -71,7 +71,7 @@ class Worker {
       notes_ = {team_.now_ns(), 0, {}, false, false, !direct_, false};
       // Reads of host memory queue up: with all blocks at it, a step took twice as long.
       const bool heeds = block == 0 && rank_.heeds_summons;
-      summons() = {heeds ? &rank_.board->summons : nullptr, instance.job.id, false};
+      summons() = {heeds ? &rank_.board->summons : nullptr, instance.job.id, 0, false};
       presence_.begin(notes_.relief_ns, done);
     }
   }

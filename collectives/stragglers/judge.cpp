@@ -93,7 +93,9 @@ LinkReading Judge::close_round(u32 host, bool is_inward) {
 std::optional<Judge::Finding> Judge::weigh(u32 index, const LinkReading& round,
                                            Clock::time_point now) {
   Host& host = hosts_[index];
-  if (host.changed_at && now - *host.changed_at > kSettlingTime * (4 << host.wariness))
+  const bool awaits_trial = round.is_rough != 0 && host.speed < host.rails;
+  if (!awaits_trial && host.changed_at &&
+      now - *host.changed_at > kSettlingTime * (4 << host.wariness))
     host.wariness = 0;
   const double level = healthy_level();
   const auto rate = static_cast<double>(round.bytes_per_s);
@@ -109,8 +111,7 @@ std::optional<Judge::Finding> Judge::weigh(u32 index, const LinkReading& round,
   if (host.speed < host.rails && host.slack >= kSlackToHeal << host.wariness) {
     return change(index, host.rails, Finding::kRate, now);
   }
-  if (host.speed < host.rails && round.is_rough != 0 &&
-      ++host.rough_rounds >= kRoundsToTrial << host.wariness) {
+  if (awaits_trial && ++host.rough_rounds >= kRoundsToTrial << host.wariness) {
     return change(index, host.rails, Finding::kTrial, now);
   }
   if (is_at_ease) {
@@ -119,12 +120,14 @@ std::optional<Judge::Finding> Judge::weigh(u32 index, const LinkReading& round,
   }
   const double speed = level != 0 ? rate / level : host.speed;
   if (host.speed == 1 && speed >= margins.slow_below) host.remember(rate);
-  host.doubt(speed, round.kind == LinkReading::kSaturated, margins);
+  // Rough readings cannot tell that a lost rail makes no difference.
+  const double best = round.is_rough != 0 ? host.rails : 1;
+  host.doubt(speed, round.kind == LinkReading::kSaturated, margins, best);
   // A relapse is believed at once: it is the healing that was wrong.
   if (host.doubts.size() < kRoundsToBelieve << (host.speed == 1 ? fresh_starts_ : host.wariness))
     return std::nullopt;
   const double found = median_of(host.doubts);
-  return change(index, found >= margins.healed_above ? 1 : found, Finding::kRate, now);
+  return change(index, found >= margins.healed_above * best ? best : found, Finding::kRate, now);
 }
 
 std::optional<Judge::Finding> Judge::weigh_inward(u32 index, const LinkReading& round,
@@ -157,12 +160,16 @@ std::optional<Judge::Finding> Judge::weigh_inward(u32 index, const LinkReading& 
 std::optional<Judge::Finding> Judge::review_inward(const LinkReading& round,
                                                    Clock::time_point now) {
   SlowInward& slow = slow_inward_.value();
-  const bool is_faster = round.kind == LinkReading::kAtEase ||
-                         static_cast<double>(round.bytes_per_s) >=
-                             (1 + kFineMargins.least_correction) * slow.speed * healthy_level();
+  const double share = static_cast<double>(round.bytes_per_s) / (slow.speed * healthy_level());
+  const bool is_faster =
+      round.kind == LinkReading::kAtEase || share >= 1 + kFineMargins.least_correction;
+  const bool is_slower = !is_faster && share < 1 - kRoughMargins.least_correction;
   slow.faster_rounds = is_faster ? slow.faster_rounds + 1 : 0;
+  slow.slower_rounds = is_slower ? slow.slower_rounds + 1 : 0;
   const bool has_healed = slow.faster_rounds >= kRoundsToBelieve << inward_wariness_;
-  if (!has_healed && ++slow.rounds < kRoundsToTrial << inward_wariness_) return std::nullopt;
+  const bool is_due = ++slow.rounds >= kRoundsToTrial << inward_wariness_ ||
+                      slow.slower_rounds >= kInwardRoundsToBelieve << inward_wariness_;
+  if (!has_healed && !is_due) return std::nullopt;
   const Finding finding{slow.host, kFullSpeed, has_healed ? Finding::kInward : Finding::kTrial};
   slow_inward_.reset();
   inward_healed_at_ = now;
@@ -175,9 +182,10 @@ void Judge::Host::remember(double rate) {
   healthy_rate = median_of(healthy_rates);
 }
 
-void Judge::Host::doubt(double measured, bool is_saturated, const Margins& margins) {
+void Judge::Host::doubt(double measured, bool is_saturated, const Margins& margins, double best) {
   const auto [slow_below, healed_above, correction] = margins;
-  const bool is_faster = speed < 1 && measured >= least(healed_above, speed * (1 + correction));
+  const bool is_faster =
+      speed < best && measured >= least(healed_above * best, speed * (1 + correction));
   const bool is_slower = measured < (speed == 1 ? slow_below : speed * (1 - correction));
   if (is_slower && !is_saturated) {
     // It may just have too little to send, and have seemed saturated by chance.

@@ -66,7 +66,7 @@ class Judge {
     std::optional<Clock::time_point> changed_at = {};
 
     void remember(double rate);
-    void doubt(double measured, bool is_saturated, const Margins& margins);
+    void doubt(double measured, bool is_saturated, const Margins& margins, double best);
   };
 
   // A host that is slow on its way in alone. A plan that spares it keeps all senders saturated,
@@ -75,7 +75,8 @@ class Judge {
     u32 host;
     double speed;
     u32 rounds = 0;
-    u32 faster_rounds = 0;  // In a row.
+    u32 faster_rounds = 0;  // In a row, like the next.
+    u32 slower_rounds = 0;
   };
 
   Finding count_rails(u32 host, Clock::time_point now);

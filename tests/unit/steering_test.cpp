@@ -112,18 +112,19 @@ class Judges : public testing::Test {
   int play(int rounds, const std::map<u32, double>& slow = {}, LinkReading::Kind kind = kSaturated,
            std::optional<LinkReading::Kind> others = {}) {
     int changes = 0;
-    for (int round = 0; round < rounds; ++round, now += 150ms) {
+    for (int round = 0; round < rounds; ++round, now += round_time) {
       for (u32 member = 0; member < layout.members(); ++member) {
         const auto found = slow.find(layout.host_of(member));
         const double share = (found != slow.end() ? found->second : 1) * noise(random) *
                              (++heard % 37 == 0 ? 0.5 : 1);
-        changes += judge.hear(member,
-                              {found != slow.end() ? kind : others.value_or(kind), 1000,
-                               static_cast<u64>(share * 1e9), static_cast<u64>(share * 1.02e9), 0,
-                               is_rough},
-                              now)
-                       ? 1
-                       : 0;
+        changes +=
+            judge.hear(member,
+                       {found != slow.end() ? kind : others.value_or(kind),
+                        found != slow.end() ? slow_rails : 1000, static_cast<u64>(share * 1e9),
+                        static_cast<u64>(share * 1.02e9), 0, is_rough},
+                       now)
+                ? 1
+                : 0;
       }
     }
     return changes;
@@ -151,6 +152,8 @@ class Judges : public testing::Test {
   std::uniform_real_distribution<double> noise{0.98, 1.02};
   int heard = 0;
   u32 is_rough = 0;
+  u32 slow_rails = 1000;
+  Nanoseconds round_time = 150ms;
   const std::vector<Speed> healthy = std::vector<Speed>(5, kFullSpeed);
 };
 
@@ -233,6 +236,24 @@ TEST_F(Judges, AllowMoreNoiseOverRdmaAndTryAStragglerAgain) {
   EXPECT_EQ(play(100, {{2, 0.5}}), 1);
   EXPECT_EQ(play(100, {{2, 0.5}}), 2);  // Its trial, and its relapse.
   EXPECT_NEAR(judge.speeds()[2], 500, 15);
+  // The next come after 256 and 512 rounds, however long those take.
+  round_time = 400ms;
+  EXPECT_EQ(play(900, {{2, 0.5}}), 4);
+}
+
+TEST_F(Judges, KeepALostRailThatRoughReadingsCannotSee) {
+  is_rough = 1;
+  play(10);
+  slow_rails = 875;
+  play(100, {{2, 0.875}});
+  EXPECT_EQ(judge.speeds()[2], 875);
+}
+
+TEST_F(Judges, MeasureAgainAHostThatGetsSlowerStillInward) {
+  play(10);
+  play_inward(8, {{3, 0.7}});
+  play_inward(16, {{3, 0.2}});
+  EXPECT_NEAR(judge.speeds()[3], 200, 10);
 }
 
 TEST_F(Judges, BlameNoHostForWhatAStragglerSendsIt) {

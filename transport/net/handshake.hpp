@@ -13,7 +13,7 @@
 namespace unjam::core {
 
 // Changes whenever ranks of different builds could no longer work together.
-constexpr u32 kProtocol = 12;
+constexpr u32 kProtocol = 13;
 
 struct Identity {
   u32 rank;
