@@ -23,7 +23,8 @@ class LentMessage : public testing::Test {
     Progress run_until_it_stops() {
       Watch watch;
       Progress progress = Progress::kMoved;
-      for (u32 made = 0; progress == Progress::kMoved;) progress = interpreter.advance(watch, made, made + 1);
+      for (u32 made = 0; progress == Progress::kMoved;)
+        progress = interpreter.advance(watch, made, made + 1);
       return progress;
     }
 
