@@ -161,9 +161,9 @@ std::optional<Judge::Finding> Judge::review_inward(const LinkReading& round,
                                                    Clock::time_point now) {
   SlowInward& slow = slow_inward_.value();
   const double share = static_cast<double>(round.bytes_per_s) / (slow.speed * healthy_level());
-  const bool is_faster =
-      round.kind == LinkReading::kAtEase || share >= 1 + kFineMargins.least_correction;
-  const bool is_slower = !is_faster && share < 1 - kRoughMargins.least_correction;
+  const double margin = kRoughMargins.least_correction;
+  const bool is_faster = share >= 1 + margin;
+  const bool is_slower = round.kind != LinkReading::kAtEase && share < 1 - margin;
   slow.faster_rounds = is_faster ? slow.faster_rounds + 1 : 0;
   slow.slower_rounds = is_slower ? slow.slower_rounds + 1 : 0;
   const bool has_healed = slow.faster_rounds >= kRoundsToBelieve << inward_wariness_;

@@ -90,7 +90,9 @@ TEST(InwardMeters, GiveThePaceAtWhichFramesComplete) {
                 .value()
                 .kind,
             kAtLeast);
-  EXPECT_EQ(metered_inward([](int) { return Inflow{25'000, 0, false}; }).value().kind, kAtEase);
+  const LinkReading whole = metered_inward([](int) { return Inflow{25'000, 0, false}; }).value();
+  EXPECT_EQ(whole.kind, kAtEase);
+  EXPECT_NEAR(whole.bytes_per_s, 12.5e6, 1);
 }
 
 TEST(RdmaWaits, AreAHostsOwnOnlyIfTheyAreForMostOfItsPeers) {
@@ -216,7 +218,9 @@ TEST_F(Judges, FindTheHostThatIsSlowestInward) {
   EXPECT_EQ(play(100), 0);
   EXPECT_EQ(judge.speeds()[1], kFullSpeed);
   EXPECT_NEAR(judge.speeds()[3], 500, 15);
-  EXPECT_TRUE(play_inward(4, {{3, 0.6}}, kAtLeast));
+  // Under its plan, pieces may be so short that none is waited for.
+  EXPECT_FALSE(play_inward(10, {{3, 0.55}}, kAtEase));
+  EXPECT_TRUE(play_inward(4, {{3, 0.65}}, kAtLeast));
   EXPECT_EQ(judge.speeds(), healthy);
 }
 

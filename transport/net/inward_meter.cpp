@@ -16,6 +16,7 @@ std::optional<LinkReading> InwardMeter::look(Clock::time_point now, const Inflow
   silence_ = counts ? silence_ + gap : Nanoseconds(0);
   if (inflow.arrived == 0) return std::nullopt;
   tally_.bytes += inflow.arrived;
+  tally_.active_time += least(now - std::exchange(arrived_at_, now), kLongestSilence);
   tally_.from_bottlenecks += inflow.from_bottlenecks;
   if (const Nanoseconds wait = std::exchange(silence_, {}); counts && wait <= kLongestSilence) {
     tally_.awaited_bytes += inflow.arrived;
@@ -30,7 +31,9 @@ std::optional<LinkReading> InwardMeter::look(Clock::time_point now, const Inflow
 std::optional<LinkReading> InwardMeter::conclude() const {
   LinkReading reading{.kind = LinkReading::kAtEase, .is_inward = 1};
   if (4 * tally_.awaited_bytes < tally_.bytes) {
-    return tally_.bytes >= Meter::kBytesToBeAtEase ? std::optional(reading) : std::nullopt;
+    if (tally_.bytes < Meter::kBytesToBeAtEase) return std::nullopt;
+    reading.bytes_per_s = Meter::rate_of(tally_.bytes, tally_.active_time);
+    return reading;
   }
   if (tally_.awaited_bytes < Meter::kLeastBytes || tally_.awaited_time < Meter::kLeastTime)
     return std::nullopt;

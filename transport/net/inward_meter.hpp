@@ -21,6 +21,7 @@ class InwardMeter {
   // Since the last reading.
   struct Tally {
     u64 bytes = 0;
+    Nanoseconds active_time{0};
     u64 from_bottlenecks = 0;
     u64 awaited_bytes = 0;
     Nanoseconds awaited_time{0};
@@ -29,6 +30,7 @@ class InwardMeter {
   std::optional<LinkReading> conclude() const;
 
   Clock::time_point looked_at_;
+  Clock::time_point arrived_at_;
   bool was_awaited_ = false;
   Nanoseconds silence_{0};  // Of the wait that is going on.
   Clock::time_point read_at_;
