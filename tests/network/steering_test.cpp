@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "tests/network/join_with.hpp"
 #include "tests/support/harness.hpp"
 #include "tests/support/printed.hpp"
 
@@ -115,9 +116,7 @@ TEST_P(VerbsSteering, ASlowLinkIsFoundWithNoHint) {
   const Printed printed;
   const Variables settings{{"UNJAM_TRANSPORT", "verbs"}};
   run_job({.ranks = 3, .settings = settings, .joined = false}, [&](Rank& rank) {
-    Options options = rank.options();
-    options.settings["UNJAM_IB_HCA"] = fmt::format("=hca{}_0", rank.index());
-    rank.adopt(MUST(Context::join(rank.id(), rank.index(), rank.size(), options)));
+    join_with(rank, {{"UNJAM_IB_HCA", fmt::format("=hca{}_0", rank.index())}});
     sum_until(rank, printed, "true", "", kCount);
     EXPECT_EQ(printed.text(), "");
     sum_until(rank, printed, links.command(1, 50), "plan, since the host of rank 1 sends at",

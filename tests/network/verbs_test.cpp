@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "base/file.hpp"
+#include "tests/network/join_with.hpp"
 #include "tests/support/harness.hpp"
 
 namespace unjam::test {
@@ -159,12 +160,6 @@ TEST_P(VerbsFaults, ALongOutageNamesThePeerAndThePorts) {
                                           rank.index())) != std::string::npos;
     EXPECT_NE(std::ranges::count(rank.exchange(is_named ? 1 : 0), 1), 0) << status.message();
   });
-}
-
-void join_with(Rank& rank, const Variables& more) {
-  Options options = rank.options();
-  for (const auto& [name, value] : more) options.settings[name] = value;
-  rank.adopt(MUST(Context::join(rank.id(), rank.index(), rank.size(), options)));
 }
 
 TEST_P(VerbsFaults, HostsWithTwoOneAndNoHcasWorkTogether) {

@@ -9,7 +9,8 @@ add_executable(
   memory_test.cpp
   network_test.cpp
   plans_test.cpp
-  policy_test.cpp presence_test.cpp
+  policy_test.cpp
+  presence_test.cpp
   recall_test.cpp
   steering_test.cpp
   stragglers_test.cpp
