@@ -76,25 +76,22 @@ UNJAM_PORTABLE void store_pair(u64* words, WordPair pair,
 #endif
 }
 
-// Stores a word so that it is visible before any later write, as a seqlock's writer must.
-UNJAM_PORTABLE void store_before_writes(u64& word, u64 value) {
+// For two sides that each store a word and then load the other's, so that at least one sees the
+// other's store. The load has the order kAcquireAfterStore. The store also releases earlier writes
+// to whoever reads a later one.
+UNJAM_PORTABLE void store_before_loads(u64& word, u64 value) {
 #ifdef __CUDA_ARCH__
   system_atomic(word).store(value, kRelaxed);
-  cuda::atomic_thread_fence(kAcqRel, cuda::thread_scope_system);
+  cuda::atomic_thread_fence(cuda::memory_order_seq_cst, cuda::thread_scope_system);
 #else
-  system_atomic(word).exchange(value, kAcqRel);
+  system_atomic(word).store(value, cuda::memory_order_seq_cst);
 #endif
 }
-
-// Loads a word after all earlier reads, as a seqlock's reader must. On the GPU, the caller's
-// barrier has already waited for those reads.
-UNJAM_PORTABLE u64 load_after_reads(u64& word) {
 #ifdef __CUDA_ARCH__
-  return system_atomic(word).load(kRelaxed);
+constexpr auto kAcquireAfterStore = kAcquire;
 #else
-  return system_atomic(word).fetch_add(0, kAcqRel);
+constexpr auto kAcquireAfterStore = cuda::memory_order_seq_cst;
 #endif
-}
 
 // Copies a record that the host has published and will not change, with a thread for each word.
 // System-scope loads bypass the caches, where a long-running kernel may still hold the memory's old

@@ -20,9 +20,8 @@
 //   pause(waited_ns)           backs off between two polls of a peer
 //   idle(quiet_ns)             backs off in a worker that has nothing to run
 //
-//   move(Step, may_be_short)   runs the copy-and-reduce loops and then a barrier; the caller must
+//   move(Step, vote)           runs the copy-and-reduce loops and then any(vote); the caller must
 //                              also put a barrier before it
-//   prefetch(input, bytes)     a hint, from one thread, that the next move reads this input
 //
 // These members control programmatic dependent launch, and do nothing on the CPU:
 //

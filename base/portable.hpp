@@ -15,9 +15,11 @@
 
 #ifdef __CUDA_ARCH__
 #define UNJAM_UNROLL _Pragma("unroll")
+#define UNJAM_UNROLL_TWICE _Pragma("unroll 2")
 #define UNJAM_NO_UNROLL _Pragma("unroll 1")
 #else
 #define UNJAM_UNROLL
+#define UNJAM_UNROLL_TWICE
 #define UNJAM_NO_UNROLL
 #endif
 

@@ -60,8 +60,6 @@ struct Operation {
   // It has a plan table, and may run another plan version; see
   // collectives/executor/plan_version.hpp.
   bool adaptive : 1;
-  bool shares : 1;       // Long messages for several peers are staged once; see Link::share.
-  bool exports_all : 1;  // This rank stages nothing; see collectives/executor/exports.hpp.
 };
 static_assert(sizeof(Operation) == 48);
 

@@ -54,6 +54,7 @@ DaemonMemory::DaemonMemory(Device& device, u32 slots, u32 max_blocks, Policy pol
 
   view_.timing = device.traits().timing;
   view_.max_blocks = max_blocks;
+  begin_mapping_epoch();
   view_.policy = policy;
 }
 
@@ -97,6 +98,15 @@ bool DaemonMemory::is_quiescent(u32 release) const {
 void DaemonMemory::announce_rescue(u64 submission_id) {
   // Read by ExitPolicy::is_rescued.
   system_atomic(view_.control_block->rescued).store(submission_id, kRelease);
+}
+
+u64 DaemonMemory::mapping_epoch() const {
+  return system_atomic(view_.control_block->mapping_epoch).load(kRelaxed);  // Written just below.
+}
+
+void DaemonMemory::begin_mapping_epoch() {
+  // Read by SubmissionOps::enqueue; it publishes nothing.
+  system_atomic(view_.control_block->mapping_epoch).store(mapping_epoch() + 1, kRelaxed);
 }
 
 bool DaemonMemory::has_reached(const SubmissionRef& submission) const {

@@ -55,6 +55,9 @@ class DaemonMemory {
 
   // Tells the sync guards of all submissions up to this one to exit.
   void announce_rescue(u64 submission_id);
+  // See ControlBlock::mapping_epoch. It is never 0.
+  u64 mapping_epoch() const;
+  void begin_mapping_epoch();
   // Whether the submission's stream has reached it. The answer may lag. For a blocking submission,
   // it is true only once the submission has stalled.
   bool has_reached(const SubmissionRef& submission) const;

@@ -23,6 +23,8 @@ class Chain {
   virtual void follow(Stream stream) = 0;
   // Makes the work queued on `stream` so far the end of the chain.
   virtual void extend(Stream stream) = 0;
+  // Whether all of the chain has run, with the links of every graph that has been launched.
+  virtual bool has_run() = 0;
 };
 
 // Set once a graph and all of its executables are gone.
@@ -66,7 +68,9 @@ struct DeviceTraits {
   Waiting waiting;
   u32 default_blocks;
   Timing timing;
-  u64 max_ll_fast_path_bytes = kLargeCallBytes;
+  u64 max_ll_bytes = kLargeCallBytes;  // For the LL protocol.
+  // A call with buffers of this size gets a Gate. One block would take about 200 us for it.
+  u64 min_gated_bytes = 8 * kMiB;
 };
 
 // A back end that launches the daemon. Any thread may call these functions. They throw on failure.

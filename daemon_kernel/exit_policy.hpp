@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "daemon_kernel/gate.hpp"
 #include "daemon_kernel/submission_ops.hpp"
 
 namespace unjam::core {
@@ -35,8 +36,14 @@ struct ExitPolicySpace {
 // done. The other blocks, and those of background launches, exit soon after they run out of work.
 class ExitPolicy {
  public:
-  UNJAM_PORTABLE ExitPolicy(ExitPolicySpace& space, const LaunchArgs& args)
-      : own_(space), args_(args), rank_(args.rank), submissions_(args.rank) {}
+  // Only a gate uses `gated_call`.
+  UNJAM_PORTABLE ExitPolicy(ExitPolicySpace& space, const LaunchArgs& args,
+                            const CallSpec& gated_call)
+      : own_(space),
+        args_(args),
+        gated_call_(gated_call),
+        rank_(args.rank),
+        submissions_(args.rank) {}
 
   UNJAM_PORTABLE void begin(u64 now_ns, u32 own_work_items) {
     own_ = {};
@@ -70,7 +77,8 @@ class ExitPolicy {
 
   // Hands the launch's submission to the dispatcher, so that any worker can run it.
   UNJAM_PORTABLE void share_submission() {
-    if (args_.role == Role::kBackground) return;
+    own_.in_charge = args_.role == Role::kGate;
+    if (args_.role == Role::kBackground || args_.role == Role::kGate) return;
     own_.in_charge = submissions_.take_charge(args_.submission);
     if (own_.in_charge && args_.role == Role::kRun && !args_.submission.enqueued) {
       if (args_.submission.inline_args)
@@ -78,7 +86,7 @@ class ExitPolicy {
       submissions_.announce(args_.submission);
     }
     if (own_.own_work_items != 0)
-      submissions_.add(args_.submission, own_.own_work_items, own_.own_failed);
+      submissions_.add(args_.goal(), own_.own_work_items, own_.own_failed);
     own_.own_work_items = 0;
   }
 
@@ -88,6 +96,7 @@ class ExitPolicy {
     if (inline_args) return false;
     if (surplus && !own_.in_charge) return true;
     if (args_.role == Role::kBackground) return background_is_over(now_ns, holds_work_item);
+    if (args_.role == Role::kGate) return gate_is_open(now_ns, holds_work_item);
     return wait_is_over(now_ns, holds_work_item);
   }
 
@@ -110,6 +119,7 @@ class ExitPolicy {
   UNJAM_PORTABLE void end(u64 now_ns) {
     if (own_.is_registered) unregister_worker();
     if (args_.role == Role::kBackground) return end_background(now_ns);
+    if (args_.role == Role::kGate) return;
     if (own_.in_charge) trace_exit(now_ns, false);
     submissions_.add(args_.submission, kCountPerBlock, false);
   }
@@ -120,7 +130,8 @@ class ExitPolicy {
   UNJAM_PORTABLE void end_own_share(u64 now_ns, u32 block_index, Release release) {
     if (own_.is_registered) unregister_worker();
     if (block_index == 0) trace_exit(now_ns, false);
-    submissions_.end_block(args_.submission, own_.own_work_items, release);
+    submissions_.end_block(
+        args_.submission, own_.own_work_items, [] { device_fence(); }, release);
   }
 
  private:
@@ -155,7 +166,9 @@ class ExitPolicy {
   UNJAM_PORTABLE bool wait_is_over(u64 now_ns, bool holds_work_item) {
     const SubmissionRef& goal = args_.goal();
     if (args_.role == Role::kRun ? submissions_.has_run(goal) : submissions_.has_finished(goal)) {
-      return !own_.in_charge || !holds_stream(now_ns);
+      if (!own_.in_charge) return true;
+      if (args_.role != Role::kSyncGuard || submissions_.has_retired(goal))
+        return !holds_stream(now_ns);
     }
     if (own_.in_charge) report_stall(now_ns);
     if (args_.role == Role::kSyncGuard && !holds_work_item && is_rescued(now_ns)) return true;
@@ -166,6 +179,15 @@ class ExitPolicy {
       system_atomic(rank_.control_block->overdue).store(goal.id, kRelaxed);
     }
     return false;
+  }
+
+  // The call is not in the task queue yet, so it would not hear of a failure. The limit on a gate's
+  // time makes up for that.
+  UNJAM_PORTABLE bool gate_is_open(u64 now_ns, bool holds_work_item) {
+    if (now_ns - own_.started_ns >= rank_.timing.lifetime_ns || Gate(gated_call_).is_open())
+      return true;
+    report_stall(now_ns);
+    return args_.awaited.id != 0 && !holds_work_item && is_rescued(now_ns);
   }
 
   UNJAM_PORTABLE void report_stall(u64 now_ns) {
@@ -270,6 +292,7 @@ class ExitPolicy {
 
   ExitPolicySpace& own_;
   const LaunchArgs& args_;
+  const CallSpec& gated_call_;
   const RankView& rank_;
   SubmissionOps submissions_;
 };

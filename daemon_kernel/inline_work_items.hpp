@@ -14,7 +14,6 @@ class InlineWorkItems {
       : block_(block), space_(space), args_(args), number_(block_index) {}
 
   UNJAM_PORTABLE bool is_last() const { return number_ + args_.blocks >= args_.work_item_count(); }
-  // Whether other blocks of the launch may have work items that this one has to wait for.
   UNJAM_PORTABLE bool is_in_batch() const { return args_.work_items != nullptr; }
 
   // Puts the work item into the block's space, which no thread may still be reading, and syncs.
@@ -23,7 +22,7 @@ class InlineWorkItems {
       fetch_from_host(block_, space_, args_.work_items[number_]);
     } else {
       copy_words(block_, space_.call, args_.first.call, 0);
-      copy_words(block_, space_.fast_plan, args_.first.fast_plan, 1);
+      copy_words(block_, space_.fast_plan, args_.first.fast_plan, 2);
       if (block_.thread_index() == Block::kSize - 1) space_.index = number_;
     }
     block_.sync();

@@ -55,6 +55,7 @@ struct SqEntry {
 struct SubmissionState {
   u64 completion_count;
   u64 done_id;      // The slot's last async submission to have finished.
+  u64 retired_id;   // Its last to have retired, which may come later if it is inline.
   u64 failed_id;    // Its last async submission to have failed.
   u64 admitted_id;  // The slot's last submission whose calls have all been admitted.
   u32 opened;       // One block of its launch has taken charge.
@@ -62,8 +63,9 @@ struct SubmissionState {
   u32 replaying;
 };
 
-enum class Counter : u8 { kPreemptions, kContextSaves };
-constexpr u32 kCounters = 2;
+// The first three count calls, and are in the order of Protocol.
+enum class Counter : u8 { kStagedCalls, kLlCalls, kDirectCalls, kPreemptions, kContextSaves };
+constexpr u32 kCounters = 5;
 
 // A background launch runs on one of two *launch slots*, each with its own stream, so that more
 // blocks can start while an earlier launch is still running.
@@ -80,7 +82,8 @@ constexpr u32 kExitBits = 3;
 struct ControlBlock {
   // Host writes. High half: calls of announce_failure so far. Low half: groups released so far.
   alignas(128) u64 control;
-  u64 rescued;  // The sync guards of submissions up to this id may exit.
+  u64 rescued;        // The sync guards of submissions up to this id may exit.
+  u64 mapping_epoch;  // Grows when memory that a graph's direct calls use has been freed.
   // Both write: the id of the last urgent submission to become ready. It is only a hint.
   alignas(128) u64 preempt_signal;
   // Daemon writes.
@@ -169,11 +172,17 @@ struct RankView {
     trace->write(device_atomic(state->events_written).fetch_add(1, kRelaxed), event);
   }
 
-  UNJAM_PORTABLE void count(Counter counter) const {
+  // Runs `meanwhile` while the new value is on its way.
+  template <class Meanwhile>
+  UNJAM_PORTABLE void count(Counter counter, Meanwhile meanwhile) const {
     const auto index = static_cast<u32>(counter);
     // Statistics order nothing. Read by DaemonMemory::counter.
     const u64 value = device_atomic(state->counters[index]).fetch_add(1, kRelaxed) + 1;
+    meanwhile();
     system_atomic(control_block->counters[index]).store(value, kRelaxed);
+  }
+  UNJAM_PORTABLE void count(Counter counter) const {
+    count(counter, [] {});
   }
 };
 
@@ -182,6 +191,7 @@ struct EnqueueArgs {
   SubmissionRef submission;
   SeqReservation* reservations;
   u32 reservation_count;
+  u32 calls;
 };
 
 // All that a block needs to run one work item of an inline submission.
@@ -202,6 +212,9 @@ enum class Role : u8 {
   // Like kWait, but on one of our streams, so that a device sync waits for `awaited`. The host can
   // tell it to exit early.
   kSyncGuard,
+  // Serves until the peers of the next launch's call have come; see gate.hpp. It has that launch's
+  // arguments, and nothing counts its block.
+  kGate,
 };
 
 // The arguments of one launch of the daemon.
@@ -214,16 +227,25 @@ struct LaunchArgs {
   u64 timeout_ns;     // Set only in a graph, where the host cannot keep time.
   SubmissionRef submission;
   SubmissionRef awaited;
-  // The rest is for an inline submission.
-  u32 calls;
+  bool has_gate;  // The device launches for_gate() first.
+  u32 calls;      // Of an inline submission, which the rest is for. Otherwise 0.
+  // In a batch whose blocks have several work items: the first receive that may be direct, or 0.
+  u32 first_direct_receive;
   // A batch's work items, in host memory. Null if there is only one call, which is in `first`.
   InlineWorkItem* work_items;
   InlineWorkItem first;
 
-  UNJAM_PORTABLE u32 work_item_count() const { return low_half(submission.total); }
+  UNJAM_PORTABLE u32 work_item_count() const { return low_half(goal().total); }
   // The submission that the launch waits for.
   UNJAM_PORTABLE const SubmissionRef& goal() const {
-    return role >= Role::kWait ? awaited : submission;
+    return awaited.id != 0 ? awaited : submission;
+  }
+
+  LaunchArgs for_gate() const {
+    LaunchArgs gate = *this;
+    gate.role = Role::kGate;
+    gate.blocks = 1;
+    return gate;
   }
 };
 

@@ -34,8 +34,11 @@ class SubmissionOps {
       system_atomic(rank_.control_block->overrun).store(submission.id, kRelaxed);
       return;
     }
-    for (u32 i = 0; i < enqueue_args.reservation_count; ++i)
-      reserve_seqs(enqueue_args.reservations[i]);
+    for (u32 i = 0; i < enqueue_args.reservation_count; ++i) {
+      // Pairs with DaemonMemory::begin_mapping_epoch; it publishes nothing.
+      reserve_seqs(enqueue_args.reservations[i],
+                   system_atomic(rank_.control_block->mapping_epoch).load(kRelaxed));
+    }
     if (!submission.enqueued) return;
     if (!submission.async) return announce(submission);  // Its own launch comes next.
     // Only informs DaemonMemory::has_reached. It must come before the submission can finish.
@@ -45,6 +48,7 @@ class SubmissionOps {
     // ExitPolicy::end_background.
     const u64 enqueued = device_atomic(rank_.state->enqueued).fetch_add(pack(1, 1), kRelaxed);
     system_atomic(rank_.control_block->doorbell).store(high_half(enqueued) + u64{1}, kRelaxed);
+    if (submission.inline_args) add_dispatcher_refs(submission, enqueue_args.calls);
     announce(submission);
     if (submission.urgent) signal_preemption(submission);
   }
@@ -81,7 +85,8 @@ class SubmissionOps {
   // Adds `amount` to the completion count. The caller must not touch the submission afterwards,
   // unless it has more to add.
   UNJAM_PORTABLE void add(const SubmissionRef& submission, u64 amount, bool failed) const {
-    if (amount == submission.total && !failed) {  // The caller did all of it.
+    const bool is_guarded_inline = submission.async && submission.inline_args;
+    if (amount == submission.total && !failed && !is_guarded_inline) {  // The caller did all of it.
       if (!submission.inline_args) return retire(submission, false);
       if (!submission.captured) complete(submission, take_position(), false);
       return;
@@ -91,19 +96,24 @@ class SubmissionOps {
     // Pairs with every other add, so that whoever retires the submission has seen all of its
     // output.
     const u64 sum = completion_count.fetch_add(amount, kAcqRel) + amount;
-    if ((sum & ~kCountFailed) == submission.total) retire(submission, (sum & kCountFailed) != 0);
+    if ((sum & ~kCountFailed) == submission.total)
+      return retire(submission, (sum & kCountFailed) != 0);
+    // A stream that waits for the results need not wait for the dispatcher too. By now the slot may
+    // have a later submission, whose id must stay. Pairs with has_finished.
+    if (is_guarded_inline && low_half(sum) == low_half(submission.total) && sum < kCountFailed)
+      device_atomic(state_of(submission).done_id).fetch_max(submission.id, kRelease);
   }
 
   // Ends a block that has run all its `work_items` of an inline submission. The stream's next call
   // is waiting for this, so a single fence serves both the completion count and `release`, which
-  // frees the last work item's channel.
-  template <class Release>
-  UNJAM_PORTABLE void end_block(const SubmissionRef& submission, u32 work_items,
+  // frees the last work item's channel. `fence` must run device_fence().
+  template <class Fence, class Release>
+  UNJAM_PORTABLE void end_block(const SubmissionRef& submission, u32 work_items, Fence fence,
                                 Release release) const {
     const u64 amount = completion_count_of(work_items, 1);
     const bool is_sole_part = submission.total == amount;
     const u32 position = is_sole_part && !submission.captured ? take_position() : 0;
-    device_fence();
+    fence();
     release();
     if (submission.captured && is_sole_part) return;
     if (is_sole_part) return complete(submission, position, false);
@@ -127,6 +137,12 @@ class SubmissionOps {
     SubmissionState& state = state_of(submission);
     if (submission.captured) return device_atomic(state.replaying).load(kAcquire) == 0;
     return device_atomic(state.done_id).load(kAcquire) >= submission.id;
+  }
+
+  // For a sync guard, which must see to it that the dispatcher reads its submission. Only a hint
+  // from retire.
+  UNJAM_PORTABLE bool has_retired(const SubmissionRef& submission) const {
+    return device_atomic(state_of(submission).retired_id).load(kRelaxed) >= submission.id;
   }
 
   // Call this after has_run or has_finished, whose acquire orders it. For an async submission, a
@@ -165,7 +181,10 @@ class SubmissionOps {
     const u32 position = take_position();  // First, so that the fence hides its round trip.
     device_fence();
     // Pairs with has_finished.
-    if (submission.async) device_atomic(state.done_id).store(submission.id, kFencedRelease);
+    if (submission.async) {
+      device_atomic(state.done_id).store(submission.id, kFencedRelease);
+      device_atomic(state.retired_id).store(submission.id, kRelaxed);
+    }
     complete(submission, position, failed);
   }
 

@@ -4,12 +4,13 @@
 //
 // Blocks do not depend on each other, so any one of them is enough for progress. Each can serve
 // every pending call of its rank. A blocking call is an *inline* submission: its blocks run it
-// straight from their kernel arguments, and join the shared scheduler only if a peer is late.
+// straight from their kernel arguments, and join the shared scheduler only if a peer is late. A
+// sync guard runs its async call in the same way.
 
 #include "daemon_kernel/dispatcher.hpp"
 #include "daemon_kernel/exit_policy.hpp"
 #include "daemon_kernel/inline_work_items.hpp"
-#include "scheduler/fast_path_runner.hpp"
+#include "scheduler/entry.hpp"
 #include "scheduler/runner.hpp"
 
 namespace unjam::core {
@@ -29,7 +30,6 @@ struct WorkerState {
 // The block's shared memory.
 struct WorkerSpace {
   RunnerSpace runner;
-  LlFastPathSpace fast_path;
   InlineWorkItem own;
   TaskQueueSpace queue;
   DispatcherSpace dispatcher;
@@ -37,19 +37,28 @@ struct WorkerSpace {
   WorkerState state;
 };
 
+UNJAM_PORTABLE Counter counter_of(Protocol protocol) { return static_cast<Counter>(protocol); }
+
+// How long an entry waits before it leaves its work item to a Runner.
+UNJAM_PORTABLE u64 entry_budget_ns(const RankView& rank) {
+  return spin_budget_ns(rank.policy, rank.timing, 0, true);
+}
+
 // Runs the fast path submission that the dispatcher has handed out.
 template <class Block>
-UNJAM_PORTABLE void run_from_dispatcher(Block& block, WorkerSpace& space, const RankView& rank) {
+UNJAM_OUT_OF_LINE void run_from_dispatcher(Block block, WorkerSpace& space, const RankView& rank) {
+  block.assume_shared(&space);
   const SqEntry& sq_entry = space.dispatcher.sq_reader.sq_entries[0];
   const SubmissionOps submissions(rank);
   const auto finish = [&](Channel& channel, u64 channel_seq) {
-    release_channel(channel, channel_seq);
+    rank.count(Counter::kLlCalls, [&] { release_channel(channel, channel_seq); });
     submissions.add(sq_entry.submission, 1, false);
   };
   const bool done =
-      run_fast_path<false>(block, space.runner.interpreter, space.fast_path, sq_entry.single,
-                           space.dispatcher.sq_reader.fast_plan, 0, Start::kAlone,
-                           spin_budget_ns(rank.policy, rank.timing, 0, true), finish);
+      enter_work_item<Protocol::kLl>(block, space.runner.interpreter, space.runner.fast,
+                                     sq_entry.single, space.dispatcher.sq_reader.fast_plan, 0,
+                                     {{entry_budget_ns(rank), 0, 0, false, false}, false}, finish);
+  block.sync();  // After the channel's release.
   if (!done && block.is_leader()) submissions.announce(sq_entry.submission, kFastPathTried);
 }
 
@@ -59,19 +68,21 @@ UNJAM_PORTABLE void run_from_dispatcher(Block& block, WorkerSpace& space, const 
 template <class Block>
 class Worker {
  public:
-  // The block has already run `done` of its inline work items, and has loaded the next.
+  // The block has already run `done` of its inline work items. With `runs_inline`, it has loaded
+  // the next.
   UNJAM_PORTABLE Worker(Block& block, WorkerSpace& space, const LaunchArgs& args, u32 block_index,
-                        InlineWorkItems<Block> own, u32 done)
+                        InlineWorkItems<Block> own, u32 done, bool runs_inline)
       : block_(block),
         space_(space),
         state_(space.state),
         args_(args),
         rank_(args.rank),
-        exit_policy_(space.exit_policy, args),
-        runner_(block, space.runner, args.rank.policy, args.rank.timing),
+        exit_policy_(space.exit_policy, args, space.own.call),
+        runner_(block, space.runner, args.rank.policy, args.rank.timing,
+                args.rank.polls_preempt_signal),
         own_(own),
         block_index_(block_index),
-        runs_inline_(args.submission.inline_args) {
+        runs_inline_(runs_inline) {
     if (block_.is_leader()) {
       state_ = {block_.now_ns(), 0, {}, false, false, !runs_inline_, false};
       // Only one block polls the signal. Reads of host memory queue up, and with all blocks
@@ -88,12 +99,10 @@ class Worker {
     for (bool is_first = true;; is_first = false) {
       bool claimed = false;
       if (runs_inline_ && !runner_.has_work_item()) {
-        if (!is_first) {
-          if (own_.is_last()) return end_own_share();
-          own_.advance();
-          own_.load();
-        }
-        claimed = claim_inline();
+        const bool has_next = is_first || !own_.is_last();
+        if (!has_next && args_.role == Role::kRun) return end_own_share();
+        if (has_next && !is_first) own_.advance(), own_.load();
+        claimed = has_next && claim_inline();
         if (!claimed) join_scheduler();
       }
       if (!claimed) {
@@ -115,7 +124,11 @@ class Worker {
   static constexpr u32 kInlineStepsBetweenScans = 64;
 
   UNJAM_PORTABLE void idle() {
-    if (block_.is_leader()) block_.idle(exit_policy_.quiet_ns(block_.now_ns()));
+    if (!block_.is_leader()) return;
+    const u64 quiet_ns = exit_policy_.quiet_ns(block_.now_ns());
+    // A stream is waiting for the block that is in charge, so that one sleeps only briefly.
+    const bool is_awaited = Block::kStartsEarly && space_.exit_policy.in_charge;
+    block_.idle(is_awaited ? min(quiet_ns, 2 * rank_.timing.spin_budget_ns) : quiet_ns);
   }
 
   UNJAM_PORTABLE bool should_exit() {
@@ -146,7 +159,7 @@ class Worker {
     const u64 work_item = call.seq.work_item + space_.own.index;
     if (index_in_role(block_, WarpRole::kControl) == 0) {
       space_.queue.claim = {call.lane, nullptr, work_item, Traits::of(call, 0), true};
-      runner_.describe(call, args_.submission, work_item, true);
+      runner_.describe(call, args_.goal(), work_item, true);
     }
     block_.sync();
     runner_.prepare();  // The stream's previous call may still have the channel.
@@ -188,6 +201,7 @@ class Worker {
       suspend(SliceResult::kMoving);
       if (block_.is_leader()) rank_.count(Counter::kPreemptions);
     }
+    block_.sync();  // Its copy of the block starts with no vote under way; see GpuBlock.
     run_from_dispatcher(block_, space_, rank_);
   }
 
@@ -272,7 +286,8 @@ class Worker {
                     operation.type,
                     {}});
     }
-    const bool ends_block = runs_inline_ && end == SliceResult::kDone && own_.is_last();
+    const bool ends_block =
+        runs_inline_ && end == SliceResult::kDone && own_.is_last() && args_.role == Role::kRun;
     ends_block ? runner_.save(end) : runner_.save_and_release(end);
   }
 
@@ -286,6 +301,8 @@ class Worker {
   }
 
   UNJAM_PORTABLE void finish(SliceResult end) {
+    if (block_.is_leader() && end == SliceResult::kDone && runner_.is_first_of_its_call())
+      rank_.count(counter_of(runner_.protocol()));
     save_and_release(end);
     const bool failed = end != SliceResult::kDone;
     if (block_.is_leader()) {
@@ -309,25 +326,86 @@ class Worker {
   bool runs_inline_;
 };
 
-// Tries a fast path for the inline work item that the block has loaded. The block has already run
-// `done` others.
-template <bool kIsSimple, class Block>
-UNJAM_PORTABLE bool run_own_fast_path(Block& block, WorkerSpace& space, const LaunchArgs& args,
-                                      const InlineWorkItems<Block>& own, u32 done) {
+// Tries the LL or the direct protocol on the inline work item that the block has loaded. The block
+// has already run `done` others.
+template <Protocol kProtocol, class Block>
+UNJAM_PORTABLE bool enter_own(Block& block, WorkerSpace& space, const LaunchArgs& args,
+                              const InlineWorkItems<Block>& own, u32 done) {
+  // A longer work item goes on in a Worker, which looks for more urgent work.
+  constexpr u32 kChunks = 64;
   const RankView& rank = args.rank;
-  if (!space.own.fast_plan.valid || space.own.call.operation.large != kIsSimple) return false;
-  const auto finish = [&](Channel& channel, u64 channel_seq) {
-    if (!own.is_last()) return release_channel(channel, channel_seq);
-    block.about_to_exit();
-    SubmissionOps(rank).end_block(args.submission, done + 1,
-                                  [&] { release_channel(channel, channel_seq, kFencedRelease); });
+  const u32 index = low_half(space.own.index);
+  const auto counted = [&](auto work) {
+    index == 0 ? rank.count(counter_of(kProtocol), work) : work();
   };
-  const Start start = own.is_in_batch() ? Start::kInBatch
-                      : done == 0       ? Start::kEarly
-                                        : Start::kAlone;
-  return run_fast_path<kIsSimple>(block, space.runner.interpreter, space.fast_path, space.own.call,
-                                  space.own.fast_plan, low_half(space.own.index), start,
-                                  spin_budget_ns(rank.policy, rank.timing, 0, true), finish);
+  const auto finish = [&](Channel& channel, u64 channel_seq) {
+    if (!own.is_last() || args.role != Role::kRun)
+      return counted([&] { release_channel(channel, channel_seq); });
+    block.about_to_exit();
+    SubmissionOps(rank).end_block(
+        args.submission, done + 1, [&] { counted([] { device_fence(); }); },
+        [&] { release_channel(channel, channel_seq, kFencedRelease); });
+  };
+  const bool may_be_preempted = rank.polls_preempt_signal;
+  const DirectLimits limits{entry_budget_ns(rank), may_be_preempted ? 1 : kChunks,
+                            static_cast<u8>(may_be_preempted ? kUrgentChunkHalvings : 0), true,
+                            true};
+  return enter_work_item<kProtocol>(block, space.runner.interpreter, space.runner.fast,
+                                    space.own.call, space.own.fast_plan, index,
+                                    {limits, own.is_in_batch()}, finish);
+}
+
+// A block runs its work items in turn, and its sends wait for their receivers' offers. So it first
+// makes the offers of the receives that it would come to later.
+template <class Block>
+UNJAM_OUT_OF_LINE void offer_later_receives(Block block, WorkerSpace& space, const LaunchArgs& args,
+                                            u32 block_index) {
+  block.assume_shared(&space);
+  UNJAM_NO_UNROLL
+  for (u32 number = block_index + args.blocks; number < args.work_item_count();
+       number += args.blocks) {
+    if (number < args.first_direct_receive) continue;
+    InlineWorkItems<Block>(block, space.own, args, number).load();
+    const InlineWorkItem& own = space.own;
+    if (own.fast_plan.protocol == Protocol::kDirect &&
+        own.call.operation.collective == Collective::kReceive) {
+      // With no chunks allowed, it stops after its offer.
+      enter_work_item<Protocol::kDirect>(block, space.runner.interpreter, space.runner.fast,
+                                         own.call, own.fast_plan, low_half(own.index),
+                                         {{0, 0, 0, true, false}, false}, [](Channel&, u64) {});
+    }
+    block.sync();
+  }
+}
+
+// Tells the peers of the gated call that this member has come, and returns whether they all come
+// soon.
+template <class Block>
+UNJAM_PORTABLE bool passes_gate(Block& block, const CallSpec& call, u64 spin_budget_ns) {
+  block.await_stream();
+  const Gate gate(call);
+  for (u32 p = block.thread_index(); p < call.shape.members; p = next_index<Block>(p)) gate.tell(p);
+  Spin<Block> spin(block, spin_budget_ns);
+  Watch watch;
+  for (u32 p = block.thread_index(); p < call.shape.members && !watch; p = next_index<Block>(p))
+    watch = spin.until([&] { return gate.poll(p); });
+  return !block.any(static_cast<bool>(watch));
+}
+
+// Returns true, having ended the block, if the call that a stream waits for succeeds soon. Its sync
+// guard is running it.
+template <class Block>
+UNJAM_PORTABLE bool ends_wait_soon(Block& block, const LaunchArgs& args) {
+  const SubmissionOps submissions(args.rank);
+  bool is_over = false;
+  if (block.is_leader()) {
+    u64 unused = 0;
+    is_over = !Spin<Block>(block, entry_budget_ns(args.rank)).until([&] {
+      return submissions.has_finished(args.awaited) ? Watch{} : Watch{&unused, 0};
+    }) && !submissions.may_have_failed(args.awaited);
+    if (is_over) submissions.add(args.submission, kCountPerBlock, false);
+  }
+  return block.any(is_over);
 }
 
 // The body of the daemon kernel.
@@ -336,18 +414,32 @@ UNJAM_PORTABLE void run_daemon(Block& block, WorkerSpace& space, const LaunchArg
                                u32 block_index) {
   InlineWorkItems<Block> own(block, space.own, args, block_index);
   u32 done = 0;  // The inline work items that this block has finished.
-  UNJAM_NO_UNROLL
-  for (; args.submission.inline_args; own.advance(), ++done) {
+  bool runs_inline = args.calls != 0;
+  if (args.role == Role::kGate) {
     own.load();
-    if (!run_own_fast_path<false>(block, space, args, own, done)) break;
-    if (own.is_last()) return;
+    if (passes_gate(block, space.own.call, entry_budget_ns(args.rank))) return;
+    runs_inline = false;
+  } else if (args.role == Role::kWait && args.awaited.inline_args) {
+    if (ends_wait_soon(block, args)) return;
+  } else if (args.first_direct_receive != 0) {
+    offer_later_receives(block, space, args, block_index);
   }
-  // Only a block's last work item tries the Simple fast path. Inside the loop above, its
-  // out-of-line calls would force that loop to spill registers.
-  if (args.submission.inline_args && own.is_last() &&
-      run_own_fast_path<true>(block, space, args, own, done))
-    return;
-  Worker<Block>(block, space, args, block_index, own, done).run();
+  UNJAM_NO_UNROLL
+  for (; runs_inline; own.advance()) {
+    own.load();
+    const Protocol protocol = space.own.fast_plan.protocol;
+    if (protocol == Protocol::kLl
+            ? !enter_own<Protocol::kLl>(block, space, args, own, done)
+            : protocol != Protocol::kDirect ||
+                  !enter_own<Protocol::kDirect>(block, space, args, own, done))
+      break;
+    ++done;
+    if (own.is_last() && args.role == Role::kRun) return;
+    runs_inline = !own.is_last();
+    block.sync();  // Before the next load, and after the channel's release.
+  }
+  block.sync();
+  Worker<Block>(block, space, args, block_index, own, done, runs_inline).run();
 }
 
 }  // namespace unjam::core

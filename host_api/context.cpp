@@ -106,6 +106,7 @@ Result<Allocation> Context::allocate(std::size_t bytes) const {
 }
 
 Counters Context::counters() const { return runtime_->counters(); }
+ProtocolCounters Context::protocol_counters() const { return runtime_->protocol_counters(); }
 
 Result<std::vector<GroupCounters>> Context::group_counters() const {
   return core::guarded<Result<std::vector<GroupCounters>>>([&] {

@@ -143,7 +143,6 @@ void build_group(Runtime& runtime, GroupState& group, GroupState* uploads, Nanos
     local[member].inbox =
         comm.heaps.base_of(peer, group.where, inboxes + builder.inbox_bytes()) + inboxes;
     local[member].heap = comm.heaps.base_of(peer, group.staging_where, staging_end);
-    local[member].exports_word = comm.heaps.exports_word_of(peer);
   }
   builder.describe([&](const HostLane& lane, u32 member) {
     Peer peer = local.at(member);

@@ -130,10 +130,14 @@ HostPaths agree_with_peers(CommState& comm) {
 void share_paths(CommState& comm, const HostPaths& paths) {
   struct Reach {
     u64 local_ranks;
-    u64 slowest_peer_path;
+    u32 slowest_peer_path;
+    u32 max_blocks;
     NicInfo nics;
   };
-  Reach own{paths.reach(), static_cast<u64>(paths.slowest_peer_path()), {}};
+  Reach own{paths.reach(),
+            static_cast<u32>(paths.slowest_peer_path()),
+            comm.daemon.view().max_blocks,
+            {}};
   if (comm.remote_lanes != nullptr) {
     own.nics = comm.remote_lanes->open_nics(comm.device->traits().ordinal,
                                             comm.peers[comm.rank].local_rank);
@@ -142,6 +146,7 @@ void share_paths(CommState& comm, const HostPaths& paths) {
   for (int rank = 0; rank < comm.size; ++rank) {
     comm.peers[rank].reach = all[rank].local_ranks;
     comm.peers[rank].nics = all[rank].nics;
+    comm.peers[rank].max_blocks = static_cast<u8>(all[rank].max_blocks);
     comm.peers[rank].slowest_peer_path = static_cast<PathKind>(all[rank].slowest_peer_path);
   }
   comm.paths = paths.own_paths();

@@ -37,7 +37,6 @@ std::shared_ptr<Runtime> Runtime::open(std::string job_name, int rank, int size,
 }
 
 void Runtime::note_release(const GroupState& group) {
-  exporter.note_end(group);
   failures.note_release(group);
   staging.note_release(group);
   submissions.history().note_release(group);
@@ -115,6 +114,15 @@ void Runtime::drop_group(GroupState& group) {
   departures.leave(group);
   group.has_handle = false;
   groups.release_if_unused(group);
+}
+
+ProtocolCounters Runtime::protocol_counters() {
+  if (comm.origin.is_foreign()) return {};
+  const std::lock_guard lock(comm.mutex);
+  return {.ll_calls = comm.daemon.counter(Counter::kLlCalls),
+          .direct_calls = comm.daemon.counter(Counter::kDirectCalls),
+          .staged_calls = comm.daemon.counter(Counter::kStagedCalls),
+          .exported_bytes = exporter.exported_bytes()};
 }
 
 Counters Runtime::counters() {

@@ -45,6 +45,7 @@ class Runtime {
   u64 next_key(std::span<const int> members);
 
   Counters counters();
+  ProtocolCounters protocol_counters();
   SyncRescue& sync_rescue() { return monitor_.sync_rescue(); }
   CounterSurvey& counter_survey() { return monitor_.counter_survey(); }
 
@@ -54,7 +55,7 @@ class Runtime {
   Departures departures;
   Setups setups{comm};
   StagingManager staging{comm};
-  BufferExporter exporter{comm, groups};
+  BufferExporter exporter{comm};
   DaemonLauncher launcher;
   SubmissionTable submissions{comm, groups, failures, launcher};
   StreamLauncher streams{comm};

@@ -11,7 +11,7 @@ constexpr std::chrono::milliseconds kShortServicePeriod{2};
 }  // namespace
 
 void Runtime::start_service() {
-  // The all-gather and the heaps have mutexes of their own.
+  // The all-gather, the heaps and the exporter have mutexes of their own.
   constexpr auto kUnlocked = ServiceThread::Locking::kUnlocked;
   service_.route<msg::GatherValues, msg::GatherWaiting, msg::GatherFailed, msg::JoinFailed>(
       comm.oob_gather, kUnlocked);
@@ -25,8 +25,15 @@ void Runtime::start_service() {
     comm.heaps.handle(peer, mapped);
     staging.advertise_mapped();
   });
-  service_.route<msg::Export, msg::Revoke>(importer_);
-  service_.route<msg::Imported, msg::Unimported>(exporter);
+  service_.on<msg::Export>([this](int peer, msg::Export exported) {
+    importer_.handle(peer, std::move(exported));
+    request_mapping();
+  });
+  service_.on<msg::Revoke>([this](int peer, const msg::Revoke& revoke) {
+    importer_.handle(peer, revoke);
+    request_mapping();
+  });
+  service_.route<msg::Imported, msg::Unimported>(exporter, kUnlocked);
   service_.route<msg::GroupReleased>(groups);
   service_.route<msg::GroupFailed, msg::CallMismatch>(failures);
   service_.route<msg::Contact, msg::LastCalls, msg::CallsCancelled>(departures);
@@ -43,9 +50,9 @@ std::chrono::milliseconds Runtime::tick() {
   monitor_.detect_hangs();
   submissions.check_graphs();
   groups.free_released();
-  exporter.tick();
-  importer_.tick();
-  if (importer_.has_changes()) request_mapping();
+  exporter.forget(peer_watch_.lost().ended);
+  importer_.tick(peer_watch_.lost().ended);
+  if (importer_.has_changes() || exporter.is_check_due()) request_mapping();
   peer_watch_.tick();
   departures.tick();
   monitor_.survey_ranks();
@@ -81,6 +88,7 @@ void Runtime::map_peer_memory() {
   const std::vector<BufferImporter::MappingChange> changes = importer_.take_changes();
   lock.unlock();
   importer_.apply(changes);
+  exporter.check_pieces();
 }
 
 }  // namespace unjam::core

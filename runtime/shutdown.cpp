@@ -67,12 +67,12 @@ void Runtime::stop_everything(const Status& status) {
   {
     const std::lock_guard lock(comm.mutex);
     for (const auto& [key, group] : groups.all()) {
-      exporter.note_end(*group);
       if (!group->internal) departures.cancel(*group, status);
     }
     monitor_.held_streams().release_all();
   }
   wait_for_submissions(kTimeToCancelCalls);
+  exporter.revoke_all();
   launcher.stop();
   mapper_.stop();
   const auto deadline = Clock::now() + kTimeForDaemonToExit;

@@ -20,6 +20,9 @@ struct LaneControl {
   u64 missed;      // Daemon writes: 1 + a lost member that some call is waiting for.
   u64 mismatched;  // Daemon writes, after `mismatch`.
   Mismatch mismatch;
+  // An untagged lane's next sequence number. The host owns it, except while a reservation is
+  // queued; see seq_reservation.hpp.
+  SeqNum next;
 };
 
 // One of a lane's parallel queues, with the saved context of its current work item. A channel runs
@@ -79,10 +82,11 @@ struct alignas(128) Lane {
   u32 failed;
   u32 has_lost;  // The dispatcher's copy of LaneControl::has_lost.
 
-  // The next sequence number, where the device numbers the calls. On a tagged lane the dispatcher
-  // owns it. On a captured lane, reserve_seqs does.
-  bool numbered;  // `next` is in use.
-  SeqNum next;
+  // Set by the first work item that withdraws its buffers; see withdrawal_deadline_ns.
+  u64 withdrawn_by_ns;
+  // ControlBlock::mapping_epoch as of the latest reservation, which publishes it.
+  u64 mapping_epoch;
+  SeqNum next;  // For a tagged lane. The dispatcher owns it.
 
   // Only the dispatcher uses these.
   bool active;  // It is in the task queue.
@@ -112,9 +116,28 @@ struct alignas(128) Lane {
   UNJAM_PORTABLE bool has_failed() { return device_atomic(failed).load(kRelaxed) != 0; }
   // Only a hint to read the LaneControl. Pairs with Dispatcher::check_lane_control.
   UNJAM_PORTABLE bool has_lost_members() { return device_atomic(has_lost).load(kRelaxed) != 0; }
+  // When a failed lane's work items stop waiting for peers to leave their buffers. A live peer
+  // leaves within one chunk, or one time slice of a shared GPU.
+  UNJAM_PORTABLE u64 withdrawal_deadline_ns(u64 now_ns) {
+    constexpr u64 kLongestWaitNs = 500'000'000;
+    u64 deadline_ns = 0;
+    // Relaxed: it guards no data.
+    return device_atomic(withdrawn_by_ns)
+                   .compare_exchange_strong(deadline_ns, now_ns + kLongestWaitNs, kRelaxed,
+                                            kRelaxed)
+               ? now_ns + kLongestWaitNs
+               : deadline_ns;
+  }
   // Returns whether this was the first failure.
   UNJAM_PORTABLE bool fail() { return device_atomic(failed).exchange(1, kRelaxed) == 0; }
 };
+
+// Whether the memory that a direct plan names is still what the peers have mapped.
+UNJAM_PORTABLE bool has_valid_mappings(const FastPlan& plan, Lane& lane) {
+  // Pairs with reserve_seqs.
+  return plan.mapping_epoch == 0 ||
+         plan.mapping_epoch == device_atomic(lane.mapping_epoch).load(kRelaxed);
+}
 
 // The channel_seq that `channel` reaches once all its work items below `end` have finished.
 UNJAM_PORTABLE u64 channel_seq_before(u64 end, u32 channel, u32 channels) {
@@ -146,12 +169,6 @@ UNJAM_PORTABLE Watch poll_claim(Lane& lane, u32 channels, u64 work_item) {
 }
 UNJAM_PORTABLE bool try_claim(Lane& lane, u32 channels, u64 work_item) {
   return !poll_claim(lane, channels, work_item);
-}
-
-// Whether some block is running the work item. Only a hint.
-UNJAM_PORTABLE bool is_running(Lane& lane, u32 channels, u64 work_item) {
-  u64& claim = lane.channels[low_half(work_item) & (channels - 1)].claim;
-  return device_atomic(claim).load(kRelaxed) == 2 * (work_item >> ctz(channels)) + 1;
 }
 
 // Returns whether `poll`, a poll of channels, passes. A GPU block may have started before its
@@ -189,8 +206,7 @@ UNJAM_PORTABLE WorkItem work_item_of(const CallSpec& call, u64 work_item) {
           {call.shape, channel, call.inbox, lane.peers(), lane.counts(call.shape.members, channel)},
           work_item >> ctz(call.shape.channels),
           low_half(work_item - call.seq.work_item),
-          nullptr,
-          call.exports};
+          nullptr};
 }
 
 }  // namespace unjam::core

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "collectives/executor/interpreter.hpp"
+#include "collectives/executor/direct_protocol.hpp"
 #include "scheduler/lost_members.hpp"
 #include "scheduler/task_queue.hpp"
 
@@ -17,6 +17,9 @@ enum class SliceResult : u8 {
 
 UNJAM_PORTABLE bool is_final(SliceResult end) { return end >= SliceResult::kDone; }
 
+// What a chunk of the direct protocol counts as.
+constexpr u32 kStepsInADirectChunk = 16;
+
 struct TimeSlice {
   SliceResult end;
   u32 steps;
@@ -25,6 +28,9 @@ struct TimeSlice {
 // The Runner's state in the block's shared memory.
 struct RunnerSpace {
   InterpreterSpace interpreter;
+  FastSpace fast;
+  FastPlan direct_plan;
+  FastPlan* direct_plan_on_host;  // Or null.
   SubmissionRef submission;
   Lane* lane;
   Channel* channel;
@@ -36,24 +42,33 @@ struct RunnerSpace {
   u32 dependency_distance;
   u32 stickiness;
   bool at_front;
+  bool is_first;
 };
 
-// Runs one claimed work item: restores its context, runs it through the Interpreter while it makes
+// Runs one claimed work item: restores its context, runs its protocol while it makes
 // progress or its spin budget lasts, and saves the context again.
 template <class Block>
 class Runner {
  public:
-  UNJAM_PORTABLE Runner(Block& block, RunnerSpace& space, Policy policy, const Timing& timing)
+  UNJAM_PORTABLE Runner(Block& block, RunnerSpace& space, Policy policy, const Timing& timing,
+                        bool expects_urgent_calls)
       : block_(block),
         space_(space),
         interpreter_(block, space.interpreter),
         timing_(timing),
-        policy_(policy) {}
+        policy_(policy),
+        expects_urgent_calls_(expects_urgent_calls) {}
 
   UNJAM_PORTABLE bool has_work_item() const { return has_work_item_; }
   UNJAM_PORTABLE const SubmissionRef& submission() const { return space_.submission; }
   // Whether the work item has made progress since resume(), and so has a context to save.
   UNJAM_PORTABLE bool has_moved() const { return moved_; }
+
+  UNJAM_PORTABLE bool is_first_of_its_call() const { return space_.is_first; }
+  // The protocol that the work item has come to use.
+  UNJAM_PORTABLE Protocol protocol() const {
+    return is_direct_ ? Protocol::kDirect : Protocol::kStaged;
+  }
 
   // Sets the work item for the next resume(). One thread calls it, once no thread still reads the
   // previous one.
@@ -72,6 +87,10 @@ class Runner {
     space_.submission = submission;
     space_.dependency_distance = call.dependency_distance;
     space_.at_front = at_front;
+    space_.is_first = work.index == 0;
+    space_.direct_plan_on_host = call.direct_plan;
+    if (call.direct_plan != nullptr)
+      Handshake<Block>::prepare(space_.fast, call.operation, call.seq, Protocol::kDirect);
   }
 
   // Does the part of resume() that needs no claim. The block must have synced since describe().
@@ -86,6 +105,8 @@ class Runner {
   UNJAM_PORTABLE void resume(bool is_prepared) {
     has_work_item_ = true;
     moved_ = false;
+    is_direct_ = space_.direct_plan_on_host != nullptr;
+    if (is_direct_) fetch_from_host(block_, space_.direct_plan, *space_.direct_plan_on_host, 2);
     if (is_from_table()) {
       if (block_.is_leader()) load_plan_table(space_.interpreter.work);
       block_.sync();
@@ -110,7 +131,7 @@ class Runner {
       if (progress == Progress::kMoved || progress == Progress::kSignalled) {
         if (waiting && block_.is_leader()) space_.stickiness = after_answer(space_.stickiness);
         waiting = false;
-        if (progress == Progress::kSignalled) break;
+        if (progress == Progress::kSignalled || (is_direct_ && expects_urgent_calls_)) break;
         continue;
       }
       if (progress == Progress::kPlanSwitched) {
@@ -121,12 +142,15 @@ class Runner {
       }
       if (progress == Progress::kBlocked) {
         // Do not spin for an earlier call that no block is running: it may need this very worker.
-        const bool should_not_spin =
-            behind_ ? watch_ && !is_claimed(watch_.seen) : interpreter_.should_yield();
+        // The direct protocol has spun already.
+        const bool should_not_spin = behind_ ? watch_ && !is_claimed(watch_.seen)
+                                             : is_direct_ || interpreter_.should_yield();
         const bool gives_up =
             block_.any((block_.is_leader() && exceeds_spin_budget(waiting)) || should_not_spin);
         waiting = true;
         if (!gives_up) continue;
+        if (is_direct_ && !behind_ && block_.is_leader())
+          space_.stickiness = after_silence(space_.stickiness);
         if (!interpreter_.finds_mismatch()) {
           if (!behind_ && space_.lane->has_lost_members()) {
             look_for_missed_members(control(), space_.interpreter.work, watch_, block_.is_leader());
@@ -150,8 +174,9 @@ class Runner {
   // The two halves of save_and_release(). Only the leader calls release().
   UNJAM_PORTABLE void save(SliceResult end) {
     const bool ends = is_final(end);
-    if (ends && end != SliceResult::kDone) interpreter_.revoke_exports();
-    if (moved_ || ends) interpreter_.save(*space_.cursor);
+    if (is_direct_ && ends && end != SliceResult::kDone) withdraw_buffers();
+    if (!is_direct_ && (moved_ || ends)) interpreter_.save(*space_.cursor);
+    if (ends && block_.is_leader()) space_.cursor->direct = DirectPhase::kNone;
     // One thread records the word that it is waiting for. Any such word will do, since the work
     // item cannot continue until all of them have changed.
     const u64 reporter = end == SliceResult::kStalled
@@ -241,7 +266,35 @@ class Runner {
       if (failed_) return Progress::kMismatch;  // On a failed lane this ends as kFailed.
       if (behind_) return Progress::kBlocked;
     }
-    return interpreter_.advance(watch_, steps_done, limit);
+    if (is_direct_) {
+      const Progress progress = advance_directly(steps_done);
+      if (progress != Progress::kDeclined) return progress;
+      is_direct_ = false;
+      interpreter_.open(*space_.cursor);
+      block_.sync();
+    }
+    return interpreter_.advance(watch_, steps_done, max(limit, steps_done + 1));
+  }
+
+  UNJAM_PORTABLE Progress advance_directly(u32& steps_done) {
+    // Short chunks let tests preempt in the middle of a small call, and urgent calls preempt soon.
+    const u8 halvings = policy_ == Policy::kEveryStep ? 7
+                        : expects_urgent_calls_       ? kUrgentChunkHalvings
+                                                      : 0;
+    const DirectResult result = DirectProtocol<Block>::run(
+        block_, space_.interpreter, space_.fast, space_.direct_plan, *space_.cursor,
+        {spin_budget_ns(policy_, timing_, space_.stickiness, space_.at_front), 1, halvings,
+         has_valid_mappings(space_.direct_plan, *space_.lane), false});
+    watch_ = result.watch;
+    if (result.has_moved)
+      steps_done += result.progress == Progress::kMoved ? kStepsInADirectChunk : 1;
+    return result.progress;
+  }
+
+  UNJAM_PORTABLE void withdraw_buffers() {
+    if (!block_.any(block_.is_leader() && space_.cursor->direct >= DirectPhase::kOffered)) return;
+    DirectProtocol<Block>::withdraw(block_, space_.interpreter, space_.direct_plan,
+                                    space_.lane->withdrawal_deadline_ns(block_.now_ns()));
   }
 
   UNJAM_PORTABLE void check_earlier_calls() {
@@ -273,8 +326,10 @@ class Runner {
   Interpreter<Block> interpreter_;
   const Timing& timing_;
   Policy policy_;
+  bool expects_urgent_calls_;
   Watch watch_;
   bool has_work_item_ = false;
+  bool is_direct_ = false;
   bool moved_ = false;
   bool failed_ = false;
   bool behind_ = false;

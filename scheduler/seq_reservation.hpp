@@ -5,7 +5,8 @@
 // The host cannot number them, because it does not see when a graph is replayed. Instead, a kernel
 // on the stream *reserves* the lane's next sequence numbers, for one submission or for a graph's
 // whole run of blocking calls. Each call has a fixed offset in the reserved range. The host chains
-// those kernels with events, so they run one at a time, in the order of their launches.
+// those kernels with events, so they run one at a time, in the order of their launches. Once
+// all of them have run, the host numbers the lane's plain calls itself again.
 
 #include "scheduler/lane.hpp"
 
@@ -16,7 +17,7 @@ namespace unjam::core {
 struct SeqReservation {
   Lane* lane;
   SeqNum* origin;
-  SeqNum first;  // The lane's next sequence number when the host stopped numbering it.
+  SeqNum* next;  // LaneControl::next.
   SeqDelta delta;
 };
 
@@ -29,15 +30,15 @@ inline void add_to_reservation(SeqReservation& reservation, CallSpec& call) {
   reservation.delta = reservation.delta.then(SeqDelta::of(call.operation));
 }
 
-// For one thread. The end of its kernel publishes the reserved range, to the next reservation and
-// to resolve_seq.
-UNJAM_PORTABLE void reserve_seqs(SeqReservation& entry) {
+// For one thread. The end of its kernel publishes all that it writes: to the next reservation, to
+// the host, and to resolve_seq.
+UNJAM_PORTABLE void reserve_seqs(SeqReservation& entry, u64 mapping_epoch) {
   const SeqReservation reservation = fetch_by_one_thread(entry);
-  Lane& lane = *reservation.lane;
-  const SeqNum start = lane.numbered ? lane.next : reservation.first;
+  const SeqNum start = fetch_by_one_thread(*reservation.next);
   *reservation.origin = start;
-  lane.next = reservation.delta.after(start);
-  lane.numbered = true;
+  *reservation.next = reservation.delta.after(start);
+  // An earlier call may be reading it, in has_valid_mappings.
+  device_atomic(reservation.lane->mapping_epoch).store(mapping_epoch, kRelaxed);
 }
 
 // Turns a call's offset into its sequence number. One thread calls it on a private copy of the

@@ -2,9 +2,8 @@
 
 // A call as the daemon sees it.
 
-#include "collectives/executor/exports.hpp"
 #include "collectives/executor/signature.hpp"
-#include "collectives/operation.hpp"
+#include "collectives/planner/fast_plan.hpp"
 
 namespace unjam::core {
 
@@ -20,10 +19,12 @@ struct SubmissionRef {
   bool enqueued : 1;       // A kernel of its own announces it to the dispatcher, in stream order.
   bool captured : 1;       // Part of a CUDA graph: it runs once per replay, unseen by the host.
   bool reserves_seqs : 1;  // A one-thread kernel reserves its calls' sequence numbers.
-  // Its own launch gets the calls as arguments, and starts before the dispatcher has seen them.
+  // Its own launch, or its sync guard, gets the calls as arguments, and starts before the
+  // dispatcher has seen them.
   bool inline_args : 1;
   bool urgent : 1;  // A call's priority is above 0, so busy workers get a PreemptSignal.
-  // It is a single async work item, which the worker that reads it may run at once.
+  // It is a single async work item of the LL protocol, which the worker that reads it may run at
+  // once.
   bool fast_path : 1;
 };
 
@@ -40,9 +41,9 @@ constexpr u32 kNoLimit = ~0U;
 // What the host writes for each call.
 struct CallSpec {
   Operation operation;
-  ExportOffsets exports;
+  FastPlan* direct_plan;  // In host memory. Null unless this member offers the direct protocol.
   Lane* lane;
-  std::byte* inbox;  // This and the shape repeat the lane's, to spare the fast path a load.
+  std::byte* inbox;  // This and the shape repeat the lane's, to spare the entry a load.
   LaneShape shape;
   // This many of the lane's work items just before the call's own may still be unfinished when it
   // starts. Earlier ones must have finished, because they may use its buffers.
@@ -64,7 +65,7 @@ struct CallSpec {
   Numbering numbering;
   std::int8_t priority;
 };
-static_assert(sizeof(CallSpec) == 152);
+static_assert(sizeof(CallSpec) == 144);
 
 // A call that the dispatcher has admitted, in device memory. Workers read `call`, `submission` and
 // `origin`. Only the dispatcher uses the rest.
@@ -81,6 +82,6 @@ struct Task {
   bool is_matching;
   bool in_outbox;
 };
-static_assert(sizeof(Task) == 232);
+static_assert(sizeof(Task) == 224);
 
 }  // namespace unjam::core

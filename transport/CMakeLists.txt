@@ -9,7 +9,9 @@ add_library(
   memory/address_range.cpp
   memory/arena.cpp
   memory/cuda_driver.cpp
+  memory/cuda_ipc.cpp
   memory/cuda_memory.cpp
+  memory/device_use.cpp
   memory/heaps.cpp
   memory/host_memory.cpp
   memory/registered_space.cpp

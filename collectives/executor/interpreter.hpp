@@ -1,29 +1,37 @@
 #pragma once
 
-// The general executor, which runs any plan. The fast paths handle short calls.
+// The staged protocol, which runs any plan through the link's slots.
 
 #include <array>
 
-#include "collectives/executor/exports.hpp"
 #include "collectives/executor/plan_version.hpp"
 #include "collectives/executor/scale.hpp"
 #include "collectives/executor/signature.hpp"
 #include "collectives/executor/step.hpp"
-#include "collectives/planner/fast_plan.hpp"
 #include "collectives/plans/plan.hpp"
 #include "transport/link/link.hpp"
 
 namespace unjam::core {
 
+// How far a work item has come in the direct protocol.
+enum class DirectPhase : u8 {
+  kNone,
+  kDeclined,  // It is staged instead.
+  kOffered,   // Peers may be using its buffers, from here until its end.
+  kFinished,  // It has moved its own share.
+};
+
 // A work item's position in its plan. This and the channel's EdgeCounts are the whole saved
 // context.
 struct Cursor {
-  u64 step;  // 0 before the headers have gone out, then 1 + the steps done.
+  // 0 before the headers have gone out. Then 1 + the steps done, or the bytes moved directly.
+  u64 step;
   // The channel has switched to Simple staging. Stays set for its later work items.
   bool simple;
   // The version of the channel's latest adaptive work item. The next one is loaded for this
   // version, and reloaded if it turns out to need another.
   u8 plan_version;
+  DirectPhase direct;
 };
 
 // One call's share of one channel.
@@ -34,10 +42,9 @@ struct WorkItem {
   u64 channel_seq;
   u32 index;  // Among the call's work items.
   StagingAdvert* advert;
-  ExportOffsets exports;
 };
 
-// The result of Interpreter::advance.
+// The result of advancing a work item.
 enum class Progress : u8 {
   kMoved,
   kBlocked,
@@ -47,6 +54,8 @@ enum class Progress : u8 {
   kSignalled,
   // The work item has not started, and must be reloaded for PlanVersionState::plan_version.
   kPlanSwitched,
+  // Some member cannot use the direct protocol, so the Interpreter must run the work item.
+  kDeclined,
 };
 
 // What an adaptive work item needs to find its plan version.
@@ -75,7 +84,7 @@ struct PreemptSignal {
   }
 };
 
-// The interpreter's state in the block's shared memory. The fast paths use it too.
+// The interpreter's state in the block's shared memory. The other protocols use it too.
 struct InterpreterSpace {
   LinkSpace link;
   WorkItem work;
@@ -83,12 +92,9 @@ struct InterpreterSpace {
   Move* table_moves;
   PlanVersionState version_state;
   PreemptSignal preempt_signal;
-  // The Interpreter uses two, indexed by Link::side() like `transfers`. SimpleFastPath uses one for
-  // each of its steps.
-  std::array<Step, kFastPathSteps> steps;
+  std::array<Step, 2> steps;  // Indexed by Link::side(), like `transfers`.
   u32 move_count;
   u32 stride;
-  u32 simple_chunk_bytes;
   u32 own_advert;
   std::array<Move, kMaxMoves> moves;
   std::array<std::array<Transfer, kMaxMoves>, 2> transfers;
@@ -130,7 +136,6 @@ class Interpreter {
       space_.stride = is_from_table() ? table_entry.stride : stride_of(plan);
       space_.move_count = moves;
       for (u32 side = 0; side < 2; ++side) space_.steps[side] = step_of(moves, side);
-      space_.simple_chunk_bytes = shape().simple_slot_bytes;
     }
     for (u32 i = index_in_role(block_, WarpRole::kMoves); i < moves; i = next_index<Block>(i)) {
       space_.moves[i] = is_from_table()
@@ -142,7 +147,6 @@ class Interpreter {
 
   // For a block with time to spare after plan(): prepares the step that most likely comes first.
   UNJAM_PORTABLE void guess_first_step() {
-    if (space_.work.exports) return;  // Its steps depend on the link and on the peers.
     cursor_.simple = true;
     block_.sync();
     prepare_step(1, link_.side());
@@ -153,7 +157,8 @@ class Interpreter {
   UNJAM_PORTABLE void open(const Cursor& saved) {
     cursor_.step = saved.step, cursor_.simple = saved.simple;
     headers_checked_ = has_sent_headers_ = awaits_delivery_ = false;
-    link_.open();
+    link_.locate();
+    link_.load_counts();
     if (step_prepared_ && (cursor_.step != 0 || uses_simple() != space_.work.operation.large)) {
       step_prepared_ = false;
       link_.clear();
@@ -164,11 +169,6 @@ class Interpreter {
   UNJAM_PORTABLE void save(Cursor& saved) const {
     link_.save();
     if (block_.is_leader()) saved.step = cursor_.step, saved.simple = cursor_.simple;
-  }
-
-  // For a work item that has failed.
-  UNJAM_PORTABLE void revoke_exports() const {
-    if (is_exporting() && has_started()) link_.revoke();
   }
 
   UNJAM_PORTABLE bool has_started() const { return cursor_.step != 0; }
@@ -189,10 +189,10 @@ class Interpreter {
       steps_done += progress == Progress::kMoved ? 1 : 0;
       return progress;
     }
-    // If the chunk size depends on the peers, all headers must be read first. Otherwise sending
+    // If the slots depend on the peers, all headers must be read first. Otherwise sending
     // starts at once.
     const Operation& operation = space_.work.operation;
-    if (!headers_checked_ && operation.large && (!cursor_.simple || operation.exports_all)) {
+    if (!headers_checked_ && operation.large && !cursor_.simple) {
       if (const Progress progress = negotiate(watch); progress != Progress::kMoved) return progress;
     }
     const bool simple = uses_simple();
@@ -224,12 +224,11 @@ class Interpreter {
       link_.skip_sides(result.steps);
       step_flags_ = result.step_flags;
       step_prepared_ = result.end == Progress::kMoved || result.end == Progress::kSignalled;
-      watch = result.end == Progress::kBlocked ? link_.poll_revokes() : Watch{};
+      watch = {};
       if (result.end != Progress::kDone) return result.end;
-      if (is_exporting() || shape().has_remote_members()) return Progress::kMoved;
-    } else if (is_exporting() || shape().has_remote_members()) {
-      if (is_exporting()) watch = link_.poll_importers();
-      if (shape().has_remote_members()) await_delivery(watch);
+      if (shape().has_remote_members()) return Progress::kMoved;
+    } else if (shape().has_remote_members()) {
+      await_delivery(watch);
       if (block_.any(static_cast<bool>(watch))) return Progress::kBlocked;
     }
     link_.report_progress(channel_seq() + 1);
@@ -272,8 +271,6 @@ class Interpreter {
   static constexpr u32 kNeededHeaderMissing = 1U << 6;  // The step cannot start without it.
   static constexpr u32 kDiffers = 1U << 7;
   static constexpr u32 kHasNoAdvert = 1U << 8;
-  static constexpr u32 kExports = 1U << 9;
-  static constexpr u32 kStages = 1U << 10;
 
   UNJAM_PORTABLE const LaneShape& shape() const { return space_.work.end.shape; }
   UNJAM_PORTABLE u32 members() const { return shape().members; }
@@ -310,15 +307,11 @@ class Interpreter {
             moves,
             shape().self,
             {operation.type, operation.op, group_size, space_.scale.data()},
-            false,
+            true,
             needs_host_sizes() ? &space_.host_sizes : nullptr};
   }
 
   UNJAM_PORTABLE bool uses_simple() const { return cursor_.simple && space_.work.operation.large; }
-  UNJAM_PORTABLE bool is_exporting() const { return uses_simple() && space_.work.exports; }
-  UNJAM_PORTABLE bool writes_descriptors() const {
-    return uses_simple() && (space_.work.exports || space_.work.operation.shares);
-  }
 
   // The signature that this member's header to `peer` carries, or that it expects from `peer`.
   UNJAM_PORTABLE Signature signature(u64 PeerSplit::*bytes, u32 peer) const {
@@ -390,9 +383,9 @@ class Interpreter {
                     scale_of(work.operation),
                     work.seq.history,
                     adverts ? space_.own_advert : 0,
-                    work.exports && link_.is_local(p),
-                    work.operation.exports_all,
-                    work.operation.shares};
+                    0,
+                    0,
+                    0};
       if (work.operation.adaptive)
         header.signature.plan_version = space_.version_state.plan_version;
       link_.write_header(p, channel_seq(), cuda::std::bit_cast<HeaderWords>(header));
@@ -437,15 +430,12 @@ class Interpreter {
       }
       space_.scale[p] = header.scale;
       space_.advert[p] = header.advert;
-      space_.link.has_descriptors[p] = (header.is_exporting | header.shares) != 0 && !is_self;
-      vote_bits |= (agrees(p, header) ? 0 : kDiffers) | (header.advert == 0 ? kHasNoAdvert : 0) |
-                   (header.is_exporting != 0 && !is_self ? kExports : 0) |
-                   (header.exports_all == 0 ? kStages : 0);
+      vote_bits |= (agrees(p, header) ? 0 : kDiffers) | (header.advert == 0 ? kHasNoAdvert : 0);
     }
     return vote_bits;
   }
 
-  // Chooses the protocol and the chunk size from all members' headers. A channel switches to Simple
+  // Chooses the slots from all members' headers. A channel switches to Simple
   // only if every header has a staging advert, so all members decide alike. A lane that holds only
   // part of its group has its adverts from the start.
   UNJAM_PORTABLE Progress negotiate(Watch& watch) {
@@ -463,11 +453,6 @@ class Interpreter {
                                             : peer.heap + (space_.advert[p] - 1) * kHeapGrain;
       }
     }
-    if ((vote_bits & kStages) == 0) {
-      if (block_.is_leader())
-        space_.simple_chunk_bytes = kSlotsPerExportedChunk * shape().simple_slot_bytes;
-      block_.sync();
-    }
     note_headers_checked(vote_bits);
     return Progress::kMoved;
   }
@@ -476,15 +461,11 @@ class Interpreter {
     headers_checked_ = true;
     // With a plan table, the lane may hold only part of the group.
     if ((vote_bits & kHeaderMissing) == 0 && !is_from_table()) block_.all_peers_arrived();
-    if ((vote_bits & kExports) == 0 || !uses_simple()) return;
-    acquire_peer_memory();
-    if (block_.is_leader()) space_.steps[0].reads_exports = space_.steps[1].reads_exports = true;
-    block_.sync();
   }
 
   struct alignas(8) StepsResult {
     u32 steps;
-    Progress end;  // kBlocked if an export was revoked. The step that read it is not counted.
+    Progress end;
     u8 step_flags;
   };
 
@@ -507,9 +488,7 @@ class Interpreter {
     for (u32 done = 1;; ++done) {
       if (has_more) own.prepare_step(step + done, link.side() ^ 1);
       block.move(space.steps[link.side()]);
-      if (space.steps[0].reads_exports && block.any(static_cast<bool>(link.poll_revokes())))
-        return {done - 1, Progress::kBlocked, 0};
-      simple ? link.commit_simple(own.writes_descriptors()) : link.commit_ll(own.channel_seq());
+      simple ? link.commit_simple() : link.commit_ll(own.channel_seq());
       if (!has_more) return {done, Progress::kDone, 0};
       if (done == limit) return {done, Progress::kMoved, own.step_flags_};
 
@@ -537,7 +516,7 @@ class Interpreter {
   // thread's step_flags_.
   UNJAM_PORTABLE void prepare_step(u64 step, u32 side) {
     const Operation& operation = space_.work.operation;
-    const u32 chunk_bytes = uses_simple() ? space_.simple_chunk_bytes : shape().ll_slot_bytes;
+    const u32 chunk_bytes = uses_simple() ? shape().simple_slot_bytes : shape().ll_slot_bytes;
     u32 vote_bits = 0;
     for (u32 i = index_in_role(block_, WarpRole::kMoves); i < space_.move_count;
          i = next_index<Block>(i)) {
@@ -549,7 +528,7 @@ class Interpreter {
       vote_bits |= kUnfinished | (chunk.offset + chunk.bytes != move.bytes ? kHasMore : 0);
       if (chunk.bytes == 0) continue;
       if (move.from != 0 || move.action != Action::kCopy) vote_bits |= kTakes;
-      transfer = {nullptr, nullptr, move.from, move.partials, move.to, chunk.bytes, move.action};
+      transfer = {nullptr, nullptr, move.from, move.partials, move.to, 0, chunk.bytes, move.action};
       if (move.input_at != kNowhere)
         transfer.input = operation.input + move.input_at + chunk.offset;
       if (move.output_at != kNowhere) {
@@ -562,31 +541,8 @@ class Interpreter {
       for (u64 rest = move.to; rest != 0; rest = clear_lowest_bit(rest)) {
         link_.traffic_with(ctz(rest), side).send_bytes = chunk.bytes;
       }
-      if (writes_descriptors()) write_descriptors(move, chunk, transfer, side);
     }
     step_flags_ = static_cast<u8>(vote_bits);
-  }
-
-  UNJAM_PORTABLE void write_descriptors(const Move& move, const Chunk& chunk, Transfer& transfer,
-                                        u32 side) {
-    const u64 exported = export_offset_of(move, space_.work.exports);
-    for (u64 rest = move.to; rest != 0; rest = clear_lowest_bit(rest)) {
-      const u32 peer = ctz(rest);
-      link_.traffic_with(peer, side).descriptor = exported != 0 ? exported + chunk.offset : 0;
-      if (exported != 0 && link_.is_local(peer)) transfer.to &= ~bit(peer);
-    }
-    const bool has_two_more = chunk.offset + u64{3} * chunk.bytes <= move.bytes;
-    if (exported == 0 && space_.work.operation.shares && clear_lowest_bit(move.to) != 0 &&
-        has_two_more) {
-      transfer.to = bit(link_.share(move.to, side));
-    }
-    // Peers are about to read this output, so write it as a target, which keeps it in L2. A plan
-    // that exports has at most one such move in a step.
-    if (exported != 0 && transfer.to != move.to && move.action == Action::kFinish) {
-      link_.traffic_with(shape().self, side).descriptor = cuda::std::bit_cast<u64>(transfer.output);
-      transfer.output = nullptr;
-      transfer.to |= bit(shape().self);
-    }
   }
 
   Block& block_;

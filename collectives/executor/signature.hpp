@@ -39,10 +39,13 @@ struct Header {
   // A hash of the lane's earlier signatures. A sender that finished early has not compared those.
   u32 history;
   // 1 + the heap offset of the writer's Simple staging, in units of kHeapGrain; 0 if it has none.
-  u32 advert : 29;
-  u32 is_exporting : 1;  // Its Simple messages have slot descriptors, which may name exports.
-  u32 exports_all : 1;
-  u32 shares : 1;  // Its Simple messages have slot descriptors, which may name shared slots.
+  u32 advert : 31;
+  u32 offers_direct : 1;
+  // With that offer: the reader's part of the writer's buffers, in the reader's address space. In
+  // an all-to-all the reader only writes, and `input` has the bytes that an uneven one expects of
+  // it.
+  u64 input;
+  u64 output;
 };
 static_assert(sizeof(Header) == sizeof(HeaderWords));
 

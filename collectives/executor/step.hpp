@@ -8,15 +8,16 @@
 
 namespace unjam::core {
 
-// One chunk of one move. Peers' sources and targets are aligned to 16 bytes. The caller's input and
-// output may have any alignment, and may be the same buffer.
+// One chunk of one move. Its sources and targets may have any alignment. A target may be the same
+// memory as a source, but may not overlap it in another way.
 struct Transfer {
   const std::byte* input;  // Or null.
   std::byte* output;       // Or null.
   u64 from;
   Partials partials;
   u64 to;
-  u32 bytes;  // 0 if the move has no chunk in this step.
+  u64 peer_at;  // Added to the peers' addresses.
+  u32 bytes;    // 0 if the move has no chunk in this step.
   Action action;
 
   UNJAM_PORTABLE void skip_copy_in_place() {
@@ -32,17 +33,15 @@ struct ReduceParams {
   const u64* scale;  // By member.
 };
 
-// The transfers that a block runs between two barriers, and the addresses of the peers' slots.
+// The transfers that a block runs between two barriers, and the peers' addresses.
 struct Step {
   const Transfer* transfers;
   const std::byte* const* source;  // By member.
-  // By member. This member's own entry is an output that peers are about to read.
   std::byte* const* target;
   u32 count;
   u32 self;
   ReduceParams reduce_params;
-  // Sources may be peers' exported buffers. Like our own input, those are not worth caching.
-  bool reads_exports;
+  bool is_staged;               // The peers' addresses are slots, which are worth caching.
   const HostSizes* host_sizes;  // Or null.
 
   // The members whose data a transfer reads, this one included.
@@ -50,7 +49,14 @@ struct Step {
     return transfer.from | (transfer.input != nullptr ? bit(self) : 0);
   }
   UNJAM_PORTABLE const std::byte* data_of(const Transfer& transfer, u32 member) const {
-    return member == self ? transfer.input : source[member];
+    return member == self ? transfer.input : source[member] + transfer.peer_at;
+  }
+  // The members that it writes to.
+  UNJAM_PORTABLE u64 receivers(const Transfer& transfer) const {
+    return transfer.to | (transfer.output != nullptr ? bit(self) : 0);
+  }
+  UNJAM_PORTABLE std::byte* target_of(const Transfer& transfer, u32 member) const {
+    return member == self ? transfer.output : target[member] + transfer.peer_at;
   }
 };
 

@@ -143,6 +143,24 @@ bool is_large(const PlanRequest& request) {
                                                             : request.rates.max_flagged_bytes);
 }
 
+bool prefers_direct(const PlanRequest& request) {
+  return request.rates.direct == DirectUse::kPreferred && request.shape.members <= kMaxFastMembers;
+}
+
+// The direct protocol does best with one work item for each block.
+u64 most_work_items(const PlanRequest& request) {
+  const u32 channels = request.shape.channels;
+  return prefers_direct(request) && !request.shape.tagged
+             ? std::min(channels, request.rates.workers)
+             : channels;
+}
+
+// Whether the one_shot plan would take the LL protocol.
+bool fits_ll(const PlanRequest& request) {
+  return !is_large(request) &&
+         request.bytes <= most_work_items(request) * request.shape.ll_slot_bytes;
+}
+
 // A flat ring or tree is never a faster all-reduce than its hierarchical form.
 bool is_dominated(const PlanRequest& request, Algorithm algorithm) {
   return (algorithm == Algorithm::kRing || algorithm == Algorithm::kTree) &&
@@ -203,11 +221,23 @@ PlanChoice estimate(const PlanRequest& request, Algorithm algorithm) {
 
   // A call spreads over as many channels as it can keep busy.
   const u64 tagged_slice = shape.tagged ? u64{rates.min_tagged_slots} * shape.simple_slot_bytes : 0;
-  const u64 worth_a_work_item =
-      large ? std::max(rates.min_simple_slice, tagged_slice) : shape.ll_slot_bytes;
-  const u64 slices =
-      std::min<u64>(std::max<u64>(divide_up(load.longest_move, worth_a_work_item), 1),
-                    std::max(shape.channels / load.sub_schedules, 1U));
+  // Sends come many at a time, and share the blocks.
+  const bool is_send = is_pairwise(request.collective) && prefers_direct(request);
+  // A thread of the LL protocol takes one word at a time.
+  const u64 ll_slice =
+      std::min<u64>(shape.ll_slot_bytes, 4 * kKiB / std::bit_ceil(u32{shape.members}));
+  const u64 worth_a_work_item = large ? std::max({rates.min_simple_slice, tagged_slice,
+                                                  is_send ? u64{shape.simple_slot_bytes} / 2 : 0})
+                                : is_pairwise(request.collective) ? shape.ll_slot_bytes
+                                                                  : ll_slice;
+  // A sender can run ahead by as many slots as the call has work items.
+  const u64 run_ahead_bytes = u64{kSlots} * (large ? shape.simple_slot_bytes : shape.ll_slot_bytes);
+  const u64 to_run_ahead = divide_up(load.longest_move, run_ahead_bytes);
+  const bool can_run_ahead =
+      may_run_ahead(request.collective) && !large && to_run_ahead <= shape.channels;
+  const u64 most = std::max(most_work_items(request), can_run_ahead ? to_run_ahead : 0);
+  const u64 slices = std::clamp<u64>(divide_up(load.longest_move, worth_a_work_item), 1,
+                                     std::max<u64>(most / load.sub_schedules, 1));
   const u64 work_items = slices * load.sub_schedules;
 
   const u64 chunk = large ? shape.simple_slot_bytes : shape.ll_slot_bytes;
@@ -228,7 +258,7 @@ PlanChoice estimate(const PlanRequest& request, Algorithm algorithm) {
                              static_cast<double>(work_items) / workers +
                          transfer_ns / static_cast<double>(rounds * load.stride);
   const u64 steps = (rounds - 1) * load.stride + load.hops;
-  const u64 slower = !large && rounds > 1 ? 1 : 0;  // It cannot take the fast path.
+  const u64 slower = !large && rounds > 1 ? 1 : 0;  // It cannot take the LL protocol.
   const bool is_from_table = request.is_sparse || algorithm > Algorithm::kTree ||
                              (algorithm == Algorithm::kRing && request.layout != nullptr &&
                               !request.layout->is_in_order());
@@ -246,7 +276,7 @@ PlanChoice choose_plan(const PlanRequest& request) {
   }
   // An uneven all-to-all has different sizes on each rank, so the choice must not depend on them.
   if (request.collective == Collective::kAllToAllUneven) {
-    return {Algorithm::kOneShot, shape.channels, true, 0};
+    return {Algorithm::kOneShot, static_cast<u8>(most_work_items(request)), true, 0};
   }
   std::optional<Algorithm> preferred = request.preferred;
   if (request.is_sparse && preferred == Algorithm::kTree) {
@@ -254,12 +284,15 @@ PlanChoice choose_plan(const PlanRequest& request) {
   }
   if (preferred && has_plan(request, *preferred)) return estimate(request, *preferred);
 
+  if (prefers_direct(request) && fits_ll(request)) return estimate(request, Algorithm::kOneShot);
+
   std::optional<PlanChoice> best;
   for (const Algorithm algorithm :
        {Algorithm::kOneShot, Algorithm::kSpanning, Algorithm::kTwoShot, Algorithm::kRing,
         Algorithm::kHostRing, Algorithm::kTree, Algorithm::kHostTree}) {
     if (!has_plan(request, algorithm) || is_dominated(request, algorithm)) continue;
-    if (request.reproducible && reduces(request.collective) && relays(algorithm)) continue;
+    const bool rounds_once = request.reproducible && reduces(request.collective);
+    if (relays(algorithm) && (rounds_once || prefers_direct(request))) continue;
     const PlanChoice choice = estimate(request, algorithm);
     // A plan that rounds between hops has to be clearly faster.
     if (!best || choice.time_ns < best->time_ns * (relays(algorithm) ? 0.9 : 1)) best = choice;

@@ -1,66 +1,131 @@
 #include "collectives/planner/fast_plan.hpp"
 
-#include <algorithm>
+#include <bit>
+#include <optional>
 
+#include "collectives/plans/direct.hpp"
 #include "collectives/plans/plan.hpp"
 
 namespace unjam::core {
 namespace {
 
-u32 fast_offset(u64 at) { return at == kNowhere ? FastMove::kNone : low_half(at); }
+// What a block reads or writes of one chunk, whichever is more. That takes a GPU about 80 us, and
+// it is idle for 2 us between two chunks.
+constexpr u64 kChunkTrafficBytes = 4 * kMiB;
+
+u8 mask_of(u64 members) { return static_cast<u8>(members); }
+
+Plan whole_plan(const Operation& operation, const LaneShape& shape) {
+  return {operation.collective,
+          operation.algorithm,
+          shape.members,
+          shape.self,
+          operation.root,
+          0,
+          1,
+          operation.count * size_of(operation.type),
+          nullptr};
+}
+
+// The LL protocol sends the messages of the one_shot plan, if each is a single slot.
+std::optional<FastPlan> lay_out_ll(const Operation& operation, const LaneShape& shape) {
+  if (operation.large || operation.algorithm != Algorithm::kOneShot) return {};
+  const Plan whole = whole_plan(operation, shape);
+  const u64 slice_bytes = part_of(whole.bytes, operation.work_items, 0).bytes;
+  const Region last = part_of(whole.bytes, operation.work_items, operation.work_items - 1);
+  if (slice_bytes > shape.ll_slot_bytes || (last.bytes == 0 && whole.bytes != 0)) return {};
+
+  FastPlan plan{};
+  plan.protocol = Protocol::kLl;
+  plan.bits = static_cast<u8>(std::bit_width(std::max<u64>(divide_up(slice_bytes, 8), 1) - 1));
+  plan.slicing = {slice_bytes, slice_bytes, whole.bytes};
+  for (u32 i = 0; i < move_count(whole); ++i) {
+    const Move move = move_of(whole, i);
+    plan.awaited |= mask_of(move.from);
+    if (move.bytes == 0) continue;
+    plan.reduces |= move.action != Action::kCopy;
+    const u64 own = move.input_at != kNowhere && move.output_at != kNowhere ? bit(shape.self) : 0;
+    plan.sources |= mask_of(move.from | own);
+    plan.targets |= mask_of(move.to | own);
+    for (u32 member = 0; member < shape.members; ++member) {
+      if (contains(move.to | own, member)) plan.peers[member].input = move.input_at + 1;
+      if (contains(move.from | own, member)) plan.peers[member].output = move.output_at + 1;
+    }
+  }
+  return plan;
+}
+
+// The members that get data from a member who takes none, if all that data fits in its slots.
+u64 optional_peers(const Operation& operation, const LaneShape& shape) {
+  if (!may_run_ahead(operation.collective)) return 0;
+  const Plan whole = whole_plan(operation, shape);
+  const u64 slot_bytes = operation.large ? shape.simple_slot_bytes : shape.ll_slot_bytes;
+  u64 receivers = 0;
+  for (u32 i = 0; i < move_count(whole); ++i) {
+    const Move move = move_of(whole, i);
+    if (move.from != 0 || move.bytes > u64{operation.work_items} * kSlots * slot_bytes) return 0;
+    receivers |= move.to;
+  }
+  return receivers;
+}
+
+FastPlan lay_out_direct(const Operation& operation, const LaneShape& shape) {
+  Plan whole = whole_plan(operation, shape);
+  whole.work_items = operation.work_items;
+  const DirectShare own = direct_share_of(whole, shape.self);
+  FastPlan plan{};
+  plan.protocol = Protocol::kDirect;
+  plan.sources = mask_of(own.sources);
+  plan.targets = mask_of(own.targets);
+  plan.optional = mask_of(optional_peers(operation, shape));
+  plan.reduces = reduces(operation.collective);
+  plan.scatters = is_all_to_all(operation.collective);
+  const u32 busiest = std::max({std::popcount(own.sources), std::popcount(own.targets), 1});
+  plan.bits = static_cast<u8>(std::countr_zero(kChunkTrafficBytes / std::bit_ceil(busiest)));
+  plan.slicing = {own.stride, own.length, own.bytes};
+  for (u32 member = 0; member < shape.members; ++member) {
+    const DirectShare share = direct_share_of(whole, member);
+    const bool reads = contains(share.sources, shape.self);
+    const bool writes = contains(share.targets, shape.self);
+    if (member != shape.self && (reads || writes)) plan.awaited |= mask_of(bit(member));
+    if (reads || plan.scatters) plan.peers[member].input = share.input_at + 1;
+    if (writes) plan.peers[member].output = share.output_at + 1;
+  }
+  return plan;
+}
 
 }  // namespace
 
 FastPlan lay_out_fast_plan(const Operation& operation, const LaneShape& shape) {
-  if (operation.collective == Collective::kAllToAllUneven || relays(operation.algorithm) ||
-      shape.members > kFastPathMembers) {
+  if (relays(operation.algorithm) || follows_speeds(operation.algorithm) ||
+      shape.members > kMaxFastMembers) {
     return {};
   }
-  const u32 longest = operation.large ? shape.simple_slot_bytes : shape.ll_slot_bytes;
-  const Plan whole{operation.collective,
-                   operation.algorithm,
-                   shape.members,
-                   shape.self,
-                   operation.root,
-                   0,
-                   1,
-                   operation.count * size_of(operation.type),
-                   nullptr};
-  FastPlan plan{};
-  FastStep step{};
-  for (u8 phase = 0; phase < kFastPathSteps; ++phase) {
-    const auto from_before = static_cast<u8>(step.from_before | step.from);
-    const auto to_before = static_cast<u8>(step.to_before | step.to);
-    step = {plan.move_count, 0, 0, 0, from_before, to_before, false};
-    for (u32 i = 0; i < move_count(whole); ++i) {
-      const Move move = move_of(whole, i);
-      plan.sources |= static_cast<u8>(move.from);
-      if (move.phase != phase || move.bytes == 0) continue;
-      const u64 slice_bytes = part_of(move.bytes, operation.work_items, 0).bytes;
-      const u64 last_bytes =
-          part_of(move.bytes, operation.work_items, operation.work_items - 1).bytes;
-      if (slice_bytes > longest || last_bytes == 0) return {};
-      plan.moves[plan.move_count++] = {fast_offset(move.input_at),
-                                       fast_offset(move.output_at),
-                                       low_half(move.bytes),
-                                       low_half(slice_bytes),
-                                       static_cast<u8>(move.from),
-                                       static_cast<u8>(move.to),
-                                       move.action};
-      ++step.moves;
-      step.from |= static_cast<u8>(move.from);
-      step.to |= static_cast<u8>(move.to);
-      step.takes |= move.from != 0 || move.action != Action::kCopy;
-      plan.step_count = phase + 1;
-    }
-    if (!operation.large && step.moves * shape.ll_slot_bytes > 8 * kFastPathWords) return {};
-    plan.steps[phase] = step;
+  const std::optional<FastPlan> ll = lay_out_ll(operation, shape);
+  return ll ? *ll : lay_out_direct(operation, shape);
+}
+
+void place_buffers(FastPlan& plan, const Operation& operation, u32 self,
+                   std::span<const PeerSplit> splits) {
+  const bool is_uneven = operation.collective == Collective::kAllToAllUneven;
+  const auto place = [](u64& offset, const std::byte* buffer) {
+    if (offset != 0) offset += reinterpret_cast<std::uintptr_t>(buffer) - 1;
+  };
+  for (u32 member = 0; member < splits.size(); ++member) {
+    PeerBuffers& buffers = plan.peers[member];
+    const PeerSplit& split = splits[member];
+    if (buffers.output != 0) buffers.output = split.output_at + 1;
+    if (!is_uneven) continue;
+    buffers = {split.input_at + 1, split.output_bytes != 0 ? split.output_at + 1 : 0,
+               split.input_bytes, split.output_bytes};
   }
-  // A work item checks the headers that have arrived, even if it takes no data.
-  plan.step_count = std::max<u8>(plan.step_count, 1);
-  plan.steps[plan.step_count - 1].takes = true;
-  plan.valid = true;
-  return plan;
+  for (PeerBuffers& buffers : plan.peers) {
+    place(buffers.input, operation.input);
+    place(buffers.output, operation.output);
+  }
+  // A copy in place has nothing to do.
+  if (!plan.reduces && plan.peers[self].input == plan.peers[self].output)
+    plan.targets &= mask_of(~bit(self));
 }
 
 }  // namespace unjam::core

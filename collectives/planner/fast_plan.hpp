@@ -1,55 +1,75 @@
 #pragma once
 
-// A FastPlan lists the steps of a call in which every move is one short chunk. The CPU computes it
-// for the fast paths, because computing it on the GPU would take longer than the call itself.
+// A FastPlan describes a call for the LL or the direct protocol: whose data a member takes, whom it
+// gives data to, and where that data lies. The CPU computes it, because that would take the GPU
+// longer than a short call does.
 
 #include <array>
+#include <span>
 
 #include "collectives/move.hpp"
 #include "transport/link/lane_layout.hpp"
 
 namespace unjam::core {
 
-constexpr u32 kFastPathMembers = 8;
-constexpr u32 kFastPathSteps = 3;
-// The most eight-byte words that the moves of one LL step may have together.
-constexpr u32 kFastPathWords = 512;
-
-// A compact Move.
-struct FastMove {
-  static constexpr u32 kNone = ~0U;
-
-  u32 input_at;  // Of the first work item's slice.
-  u32 output_at;
-  u32 bytes;  // The total of all work items' slices, none of which is empty.
-  u32 slice_bytes;
-  u8 from;
-  u8 to;
-  Action action;
+// How a call's data travels. Every call can run as kStaged, and gives the same bits that way.
+enum class Protocol : u8 {
+  kStaged,  // Through slots, a chunk at a time, by the Interpreter.
+  kLl,      // In one hop, as flagged words.
+  kDirect,  // From the members' inputs straight to their outputs.
 };
 
-// A range of the plan's moves, and the masks of the peers that they use.
-struct alignas(8) FastStep {
-  u8 first_move;
-  u8 moves;
-  u8 from;
-  u8 to;
-  u8 from_before;  // The peers of earlier steps. An edge carries at most two messages in all.
-  u8 to_before;
-  bool takes;  // It needs its sources' headers.
+// The bytes of each buffer that a work item handles.
+struct Slicing {
+  u64 stride;  // Between two work items.
+  u64 length;
+  u64 end;
+
+  UNJAM_PORTABLE Region of(u32 work_item) const {
+    const u64 at = min(end, stride * work_item);
+    return {at, min(length, end - at)};
+  }
+};
+
+// This member's buffers, as far as they concern one member. An unused address is 0.
+//
+// For the LL protocol, `input` is what that member gets and `output` is where its data goes. For
+// the direct protocol, they are what that member reads and writes, in its own address space.
+struct PeerBuffers {
+  u64 input;
+  u64 output;
+  u64 input_bytes;  // These two are set only for an uneven all-to-all.
+  u64 output_bytes;
 };
 
 struct alignas(8) FastPlan {
-  bool valid;
-  u8 step_count;
-  u8 move_count;
+  Protocol protocol;
+  // Masks of members. The first two include this one if it uses its own input, or its own output.
   u8 sources;
-  std::array<FastStep, kFastPathSteps> steps;
-  std::array<FastMove, std::size_t{2} * kFastPathMembers> moves;
+  u8 targets;
+  // For LL, the peers whose headers it needs. For direct, those that use its buffers.
+  u8 awaited;
+  // For direct: it can finish without these peers if it stages its data, and does so if they are
+  // late.
+  u8 optional;
+  bool reduces;
+  // For direct: each target gets a part of its own, whose address here is in PeerBuffers::input.
+  bool scatters;
+  // For LL, a slice has at most 2^bits words. For direct, a chunk has 2^bits bytes.
+  u8 bits;
+  // In a graph, the addresses are valid only while the lane has this mapping_epoch. Otherwise 0.
+  u64 mapping_epoch;
+  Slicing slicing;
+  std::array<PeerBuffers, kMaxFastMembers> peers;
 };
 
-// The result is not `valid` unless the operation qualifies. The plan of a large operation may be
-// used only if all members are local.
+// The plan of a call's shape, with each buffer's offset plus one in place of its address. The
+// direct protocol also needs a lane of local members who may map each other's buffers.
 FastPlan lay_out_fast_plan(const Operation& operation, const LaneShape& shape);
+
+// Turns the offsets into this process's addresses, and fills in the sizes of all parts. `splits`
+// are those of Operation::splits.
+void place_buffers(FastPlan& plan, const Operation& operation, u32 self,
+                   std::span<const PeerSplit> splits);
 
 }  // namespace unjam::core

@@ -8,6 +8,13 @@
 
 namespace unjam::core {
 
+// Whether the members of a group may use the direct protocol, which reads across their links.
+enum class DirectUse : u8 {
+  kNever,
+  kAllowed,
+  kPreferred,  // Plans are chosen so that they can.
+};
+
 // Round figures for one kind of link. They are not measured on the machine, because every member
 // must make the same choice. A rate of 1 is 1 GB/s.
 struct Rates {
@@ -31,13 +38,16 @@ struct Rates {
   // On a network: a rank's rate, times the time from sending a message to hearing that it was
   // taken.
   u64 bytes_in_flight = 0;
+  DirectUse direct = DirectUse::kNever;
 };
 
-constexpr Rates kGpuPeerRates{200, 60, 1500, 3000, 16, 1, kLargeCallBytes, 4 * kKiB, 4};
+constexpr Rates kGpuPeerRates{
+    200, 60, 1500, 3000, 16, 1, kLargeCallBytes, 4 * kKiB, 4, false, 0, 0, DirectUse::kPreferred};
 constexpr Rates kPcieRates{20, 60, 2500, 4000, 16, 1, kLargeCallBytes, 4 * kKiB, 4, true};
 constexpr Rates kGpuHostRates{20, 60, 4000, 6000, 16, 1, kLargeCallBytes, 4 * kKiB, 0, true};
 // A release is free on a CPU, and flagged words prevent vectorisation, so Simple starts early.
-constexpr Rates kCpuRates{10, 20, 500, 500, 1, 1, 256, 1024 * kKiB};
+constexpr Rates kCpuRates{
+    10, 20, 500, 500, 1, 1, 256, 1024 * kKiB, 0, false, 0, 0, DirectUse::kAllowed};
 // For TCP of an unknown rate. Several flows into one switch port overrun its queue.
 constexpr Rates kNetworkRates{3, 60, 20'000, 15'000, 16, 0.75};
 

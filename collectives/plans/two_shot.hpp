@@ -26,11 +26,11 @@ struct TwoShot {
     return in_phase(2, piece.bytes).receive(bit(owner)).write(piece.at);
   }
 
- private:
   UNJAM_PORTABLE static bool skips_root(const Plan& plan) {
     return !plan.is(Collective::kAllReduce) && plan.bytes > kLargeCallBytes;
   }
 
+ private:
   UNJAM_PORTABLE static Region piece_of(const Plan& plan, u32 owner) {
     const u32 skipped = skips_root(plan) ? 1 : 0;
     return part_of(plan.bytes, plan.members - skipped, owner - (owner > plan.root ? skipped : 0));

@@ -27,8 +27,7 @@ struct CpuBlock {
   static u32 reduce_or(u32 bits) { return bits; }
   static u64 reduce_max(u64 value) { return value; }
   static u64 now_ns() { return Nanoseconds(Clock::now().time_since_epoch()).count(); }
-  static void move(const Step& step, bool /*may_be_short*/ = false) { run_step_on_cpu(step); }
-  static void prefetch(const std::byte* /*input*/, u32 /*bytes*/) {}
+  static bool move(const Step& step, bool vote = false) { return run_step_on_cpu(step), vote; }
   static void await_stream() {}
   static void all_peers_arrived() {}
   static void about_to_exit() {}

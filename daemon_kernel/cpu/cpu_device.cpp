@@ -36,8 +36,9 @@ constexpr DeviceTraits kCpuTraits{.ordinal = -1,
                                              .idle_ns = 1'000'000,
                                              .stall_ns = 20'000'000,
                                              .lifetime_ns = 1'000'000'000},
-                                  // One thread moves all words of the LL fast path.
-                                  .max_ll_fast_path_bytes = 32};
+                                  // One thread moves all words of the LL protocol.
+                                  .max_ll_bytes = 32,
+                                  .min_gated_bytes = ~u64{0}};
 
 void run_block(const LaunchArgs& args, u32 block_index) {
   // Like a GPU block's shared memory, it is not cleared between launches.

@@ -18,7 +18,8 @@ constexpr u64 kBlock = 512;  // Elements.
 
 void store(const Step& step, const Transfer& transfer, u64 at, const void* data, u64 bytes) {
   for (u64 rest = transfer.to; rest != 0; rest = clear_lowest_bit(rest)) {
-    std::memcpy(step.target[ctz(rest)] + at, data, bytes);
+    std::byte* const target = step.target_of(transfer, ctz(rest)) + at;
+    if (target != data) std::memcpy(target, data, bytes);  // A broadcast may be in place.
   }
   if (transfer.output != nullptr) std::memcpy(transfer.output + at, data, bytes);
 }
@@ -155,7 +156,7 @@ UNJAM_WITH_AVX2 void reduce_with_avx2(const Step& step, const Transfer& transfer
 void run_step_on_cpu(const Step& step) {
   for (u32 i = 0; i < step.count; ++i) {
     const Transfer& transfer = step.transfers[i];
-    if (transfer.bytes == 0) continue;
+    if (transfer.bytes == 0 || step.receivers(transfer) == 0) continue;
     if (transfer.action == Action::kCopy) {
       const u32 source = ctz(step.contributors(transfer));
       store(step, transfer, 0, step.data_of(transfer, source), transfer.bytes);

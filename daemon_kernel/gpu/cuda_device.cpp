@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <deque>
 #include <mutex>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "daemon_kernel/device.hpp"
@@ -69,8 +70,15 @@ class CudaDevice final : public Device {
     cudaFuncAttributes attributes{};
     check_cuda(cudaFuncGetAttributes(&attributes, enqueue_kernel()), "load Unjam's kernels");
     check_cuda(cudaFuncGetAttributes(&attributes, daemon_kernel()), "load Unjam's kernels");
+    int most_bytes = 0;
+    check_cuda(cuda_driver().device_get_attribute(
+                   &most_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, ordinal),
+               "query a GPU");
+    while (tile_bits_ > kLeastTileBits &&
+           std::cmp_greater(daemon_shared_bytes(tile_bits_), most_bytes))
+      --tile_bits_;
     check_cuda(cudaFuncSetAttribute(daemon_kernel(), cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                    static_cast<int>(daemon_shared_bytes())),
+                                    static_cast<int>(daemon_shared_bytes(tile_bits_))),
                "load Unjam's kernels");
     launches_early_ = attributes.ptxVersion >= 90;
   }
@@ -82,12 +90,7 @@ class CudaDevice final : public Device {
   bool is_shared(Stream stream) const override { return stream != cudaStreamPerThread; }
 
   void launch(const LaunchArgs& args, Stream stream) override {
-    // Programmatic dependent launch lets the daemon set up while the stream's previous kernel is
-    // still running, and the daemon waits for that kernel itself. A launch with a reservation
-    // cannot start early, because it reads the reservation first.
-    const bool early =
-        launches_early_ && args.submission.inline_args && !args.submission.reserves_seqs;
-    start_daemon(args, stream, early);
+    start_gated(args, stream, args.calls != 0 && !args.submission.reserves_seqs);
   }
 
   void launch_background(const LaunchArgs& args) override {
@@ -105,7 +108,7 @@ class CudaDevice final : public Device {
       before_sync_guard_->extend(stream);
       before_sync_guard_->follow(own);
     }
-    start_daemon(args, own, false);
+    start_gated(args, own, false);
   }
 
   void enqueue(const RankView& rank, const EnqueueArgs& enqueue_args, Stream stream) override {
@@ -138,12 +141,22 @@ class CudaDevice final : public Device {
   }
 
  private:
+  void start_gated(const LaunchArgs& args, Stream stream, bool early) {
+    if (args.has_gate) start_daemon(args.for_gate(), stream, early);
+    start_daemon(args, stream, early || args.has_gate);
+  }
+
+  // With `early`, programmatic dependent launch lets the daemon set up while the stream's previous
+  // kernel is still running, and the daemon waits for that kernel itself. A launch cannot start
+  // early behind its reservation, which it reads first.
   void start_daemon(const LaunchArgs& args, Stream stream, bool early) {
+    early = early && launches_early_;
     cudaLaunchAttribute attribute{};
     attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attribute.val.programmaticStreamSerializationAllowed = 1;
     start(daemon_kernel(),
-          {args.blocks, kBlockThreads, daemon_shared_bytes(), stream, &attribute, early}, args);
+          {args.blocks, kBlockThreads, daemon_shared_bytes(tile_bits_), stream, &attribute, early},
+          args, tile_bits_);
   }
 
   template <class... Arguments>
@@ -163,6 +176,7 @@ class CudaDevice final : public Device {
   std::mutex sync_guard_mutex_;
   std::unique_ptr<Chain> before_sync_guard_;
   bool launches_early_ = false;
+  u32 tile_bits_ = kMostTileBits;
 };
 
 }  // namespace

@@ -38,6 +38,11 @@ class CudaGraphs::EventChain final : public Chain {
     last_capture_ = capture;
   }
 
+  bool has_run() override {
+    const CudaScope scope(graphs_.context_);
+    return between_ == nullptr || cudaEventQuery(between_) == cudaSuccess;
+  }
+
  private:
   static cudaEvent_t event(cudaEvent_t& slot) {
     if (slot == nullptr) {

@@ -5,7 +5,6 @@
 
 #include "base/block.hpp"
 #include "daemon_kernel/gpu/kernels.hpp"
-#include "daemon_kernel/gpu/short_loops.cuh"
 #include "daemon_kernel/gpu/warp_loops.cuh"
 
 namespace unjam::core {
@@ -21,14 +20,12 @@ class GpuBlock {
   struct Space {
     Reduce::TempStorage reduce;
     u64 result;
-    u32 tiles_taken;
+    TileBuffers tile_buffers;
     u32 ballots[2][kWarps];  // Double-buffered, so that reduce_or needs only one barrier.
   };
 
   // With `overlaps`, the stream's next kernel may start while this one finishes.
-  __device__ GpuBlock(Space& space, bool overlaps) : space_(space), overlaps_(overlaps) {
-    if (threadIdx.x == kSize - 1) space_.tiles_taken = 0;
-  }
+  __device__ GpuBlock(Space& space, bool overlaps) : space_(space), overlaps_(overlaps) {}
 
   // Reads the register afresh each time. Otherwise the compiler computes every address that depends
   // on it before the daemon's loop, and then has to spill them.
@@ -80,22 +77,9 @@ class GpuBlock {
     if (quiet_ns > 8'000) __nanosleep(low_half(min<u64>(quiet_ns / 8, 20'000)));
   }
 
-  __device__ void move(const Step& step, bool may_be_short = false) const {
-    if (!may_be_short || !run_short_step(step)) run_step(step, space_.tiles_taken);
-    sync();
-    if (thread_index() == kSize - 1) space_.tiles_taken = 0;
-  }
-
-  // Brings the input into L2 while the step waits for its peers.
-  __device__ void prefetch([[maybe_unused]] const std::byte* input,
-                           [[maybe_unused]] u32 bytes) const {
-#if __CUDA_ARCH__ >= 900
-    if (bytes < 4 * kKiB) return;
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
-                 :
-                 : "l"(input - misalignment(input)), "r"(bytes & ~15U)
-                 : "memory");
-#endif
+  __device__ bool move(const Step& step, bool vote = false) const {
+    run_step(step, space_.tile_buffers);
+    return any(vote);
   }
 
   __device__ void await_stream() const {

@@ -6,10 +6,10 @@
 namespace unjam::core {
 namespace {
 
-struct SharedMemory {
+// The tile buffers follow it.
+struct alignas(128) SharedMemory {
   GpuBlock::Space block;
   WorkerSpace worker;
-  std::array<volatile char, kWarps> warmed;
 };
 
 // The shuffle hides where the address comes from. Otherwise the compiler recomputes it at nearly
@@ -22,16 +22,15 @@ __device__ SharedMemory& shared_memory() {
 }
 
 __global__ void __launch_bounds__(kBlockThreads, 1)
-    unjam_daemon(const __grid_constant__ LaunchArgs args) {
+    unjam_daemon(const __grid_constant__ LaunchArgs args, u32 tile_bits) {
   SharedMemory& shared = shared_memory();
-  // Touch every cache line of the arguments now, so that their misses overlap.
-  const u32 line = threadIdx.x / kWarpSize * 64;
-  if (line < sizeof args) shared.warmed[line / 64] = reinterpret_cast<const char*>(&args)[line];
+  if (threadIdx.x == kBlockThreads - 1)
+    shared.block.tile_buffers = {reinterpret_cast<std::byte*>(&shared + 1), tile_bits};
   // Only a single call with a block for each work item may let the next kernel start early. In a
   // batch, the arrival of one block's peers says nothing about the other blocks' peers. If that
   // block went on to take charge, the next kernel would start as soon as the other blocks had
   // exited.
-  GpuBlock block(shared.block, args.submission.inline_args && args.work_items == nullptr &&
+  GpuBlock block(shared.block, args.role == Role::kRun && args.calls == 1 &&
                                    args.blocks == args.work_item_count());
   run_daemon(block, shared.worker, args, blockIdx.x);
 }
@@ -46,7 +45,9 @@ __global__ void unjam_probe(const __grid_constant__ ProbeArgs args) { run_probe(
 }  // namespace
 
 const void* daemon_kernel() { return reinterpret_cast<const void*>(&unjam_daemon); }
-u32 daemon_shared_bytes() { return sizeof(SharedMemory); }
+u32 daemon_shared_bytes(u32 tile_bits) {
+  return sizeof(SharedMemory) + kWarps * tile_buffer_bytes(tile_bits) + kTileRows * kRowBytes;
+}
 const void* enqueue_kernel() { return reinterpret_cast<const void*>(&unjam_enqueue); }
 const void* probe_kernel() { return reinterpret_cast<const void*>(&unjam_probe); }
 

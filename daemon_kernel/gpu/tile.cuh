@@ -1,172 +1,173 @@
 #pragma once
 
-// How a warp reads and writes its share of a transfer. The caller's buffers are accessed with
-// streaming loads and stores, which leaves L2 for the staging.
+// How a warp moves a *tile*, its share of any transfer, through its buffer in shared memory.
+//
+// Asynchronous copies fetch the tile of every source at once, so the loads in flight need no
+// registers, and one loop serves any number of sources. Memory is read and written in aligned
+// vectors. A buffer that starts at another byte is shifted as it is read from shared memory.
 
 #include "collectives/executor/step.hpp"
 #include "daemon_kernel/gpu/kernels.hpp"
 
 namespace unjam::core {
 
-constexpr u32 kWarpSize = 32;
-constexpr u32 kWarps = kBlockThreads / kWarpSize;
-constexpr u32 kWarpBytes = kWarpSize * sizeof(uint4);
+constexpr u32 kVectorBytes = sizeof(uint4);
+// A *row* has one vector for each thread of a warp.
+constexpr u32 kRowBytes = kWarpSize * kVectorBytes;
 
 __device__ __forceinline__ u32 warp_lane() { return threadIdx.x % kWarpSize; }
 
-__device__ __forceinline__ u32 misalignment(const std::byte* address) {
-  return reinterpret_cast<u64>(address) % sizeof(uint4);
-}
-__device__ __forceinline__ bool is_aligned(const Transfer& transfer) {
-  return (misalignment(transfer.input) | misalignment(transfer.output)) == 0;
+__device__ __forceinline__ u32 misalignment(const std::byte* address, u32 to = kVectorBytes) {
+  return low_half(reinterpret_cast<u64>(address)) % to;
 }
 
-// Vectors that a thread copies at once. Short transfers take small tiles, to spread over more
-// warps.
-constexpr u32 kLongUnroll = 16;
-constexpr u32 kShortUnroll = 4;
-constexpr u32 kLongTransferBytes = 32 * kKiB;
-
-// Which of the 32 transfers from `first` on have something to write.
-__device__ __forceinline__ u32 busy_transfers(const Step& step, u32 first) {
-  const u32 own = first + warp_lane();
-  const Transfer& transfer = step.transfers[min(own, step.count - 1)];
-  __builtin_assume(__isShared(&transfer));
-  return __ballot_sync(~0U, own < step.count && transfer.bytes != 0 &&
-                                (transfer.to != 0 || transfer.output != nullptr));
-}
-
-// Numbers a step's tiles across its transfers, and gives a warp the next one whenever it is free.
-class TileQueue {
- public:
-  // `taken` is in shared memory, and starts at zero.
-  __device__ __forceinline__ explicit TileQueue(u32& taken) : taken_(taken) { take(); }
-
-  // Of the next `tiles` tiles, visits the index of each one that this warp takes.
-  template <class Visit>
-  __device__ __forceinline__ void for_own_tiles(u32 tiles, Visit visit) {
-#pragma unroll 1
-    for (; own_ - passed_ < tiles; take()) visit(own_ - passed_);
-    passed_ += tiles;
-  }
-  // Skips the next `tiles` tiles if this warp has none of them, and returns whether it did.
-  __device__ __forceinline__ bool skip(u32 tiles) {
-    if (own_ - passed_ < tiles) return false;
-    passed_ += tiles;
-    return true;
-  }
-
- private:
-  // Relaxed, because the counter only hands out numbers.
-  __device__ __forceinline__ void take() {
-    u32 number = 0;
-    if (warp_lane() == 0) {
-      asm volatile("atom.relaxed.cta.shared.inc.u32 %0, [%1], 0xffffffff;"
-                   : "=r"(number)
-                   : "r"(static_cast<u32>(__cvta_generic_to_shared(&taken_))));
-    }
-    own_ = __shfl_sync(~0U, number, 0);
-  }
-
-  u32& taken_;
-  u32 own_ = 0;
-  u32 passed_ = 0;
-};
-
-// Assigns a step's tiles to the warps round-robin, across its transfers.
-class TileDealer {
- public:
-  // Returns where this warp's first tile of the next transfer starts.
-  __device__ __forceinline__ u32 deal(u32 bytes, u32 tile_bytes) {
-    const u32 at = next_ * tile_bytes;
-    next_ = (next_ - ((bytes + tile_bytes - 1) >> ctz(tile_bytes))) % kWarps;
-    return at;
-  }
-
- private:
-  // The shuffle tells the compiler that the value is uniform across the warp.
-  u32 next_ = __shfl_sync(~0U, threadIdx.x / kWarpSize, 0);
-};
-
-// A warp's share of an aligned transfer: kUnroll interleaved vectors for each thread. In a whole
-// tile (kWhole) no access needs a bounds check, and all are at constant offsets from one address.
-template <u32 kUnroll, bool kWhole>
-class Tile {
- public:
-  using Vectors = uint4[kUnroll];
-  static constexpr u32 kBytes = kUnroll * kWarpBytes;
-
-  // Takes as many whole vectors between `at` and `end` as fit.
-  __device__ __forceinline__ Tile(u32 at, u32 end)
-      : at_(at),
-        end_(kWhole ? at + kBytes : at + min(end - at, kBytes) / sizeof(uint4) * sizeof(uint4)) {}
-
-  __device__ __forceinline__ u32 end() const { return end_; }
-
-  // `streams` selects streaming loads, for a caller's buffer.
-  __device__ __forceinline__ void read(const std::byte* from, bool streams,
-                                       Vectors& vectors) const {
-    const uint4* source = own(from);
-    if (streams) {
-      for_vectors([&](u32 i) { vectors[i] = __ldcs(source + i * kWarpSize); });
-    } else {
-      for_vectors([&](u32 i) { vectors[i] = load_from_peer(source + i * kWarpSize); });
-    }
-  }
-
-  template <class Set>
-  __device__ __forceinline__ void send(const Step& step, Set peers, const Vectors& vectors) const {
-    __builtin_assume(__isShared(step.target));
-#pragma unroll 1
-    for (; peers != 0; peers = clear_lowest_bit(peers)) {
-      uint4* target = own(step.target[ctz(peers)]);
-      for_vectors([&](u32 i) { target[i * kWarpSize] = vectors[i]; });
-    }
-  }
-
-  __device__ __forceinline__ void write(std::byte* to, const Vectors& vectors) const {
-    uint4* output = own(to);
-    for_vectors([&](u32 i) { __stcs(output + i * kWarpSize, vectors[i]); });
-  }
-
- protected:
-  __device__ __forceinline__ u32 start() const { return at_; }
-  // The bytes from this thread's first vector to the end of the tile.
-  __device__ __forceinline__ int room() const { return static_cast<int>(end_ - own_at()); }
-
-  // This thread's first vector. The address is hidden from the optimiser, which would otherwise
-  // compute each vector's address from scratch.
-  __device__ __forceinline__ uint4* own(const std::byte* base) const {
-    base += own_at();
-    asm("" : "+l"(base));
-    return reinterpret_cast<uint4*>(const_cast<std::byte*>(base));
-  }
-
- private:
-  __device__ __forceinline__ u32 own_at() const { return at_ + warp_lane() * sizeof(uint4); }
-
-  template <class Visit>
-  __device__ __forceinline__ void for_vectors(Visit visit) const {
-    const int bytes = room();
+// The 16 bytes that start `shift` bytes into `low`.
+__device__ __forceinline__ uint4 shifted(uint4 low, uint4 high, u32 shift) {
+  u32 words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
 #pragma unroll
-    for (u32 i = 0; i < kUnroll; ++i) {
-      if (kWhole || static_cast<int>(i * kWarpBytes) < bytes) visit(i);
+  for (u32 i = 0; i < 6; ++i) words[i] = (shift & 8) != 0 ? words[i + 2] : words[i];
+#pragma unroll
+  for (u32 i = 0; i < 5; ++i) words[i] = (shift & 4) != 0 ? words[i + 1] : words[i];
+  const auto word = [&](u32 i) { return __funnelshift_r(words[i], words[i + 1], 8 * shift); };
+  return {word(0), word(1), word(2), word(3)};
+}
+
+__device__ __forceinline__ uint4 read_shifted(const std::byte* aligned, u32 shift) {
+  const uint4* const from = reinterpret_cast<const uint4*>(aligned);
+  return shifted(from[0], from[1], shift);
+}
+
+// The bytes [at, at + bytes) of a transfer. Each source has a span of the buffer, in rank order,
+// where its data starts at its misalignment. The result replaces the first source.
+struct Tile {
+  // So many rows are unrolled, so that a warp has independent instructions to issue.
+  static constexpr u32 kRows = kTileRows;
+
+  const Step& step;
+  const Transfer& transfer;
+  std::byte* buffer;
+  u32 span_bytes;
+  u32 at;
+  u32 bytes;
+
+  __device__ __forceinline__ const std::byte* source(u32 member) const {
+    __builtin_assume(__isShared(step.source));
+    return step.data_of(transfer, member) + at;
+  }
+
+  // Returns the first 16 sources' misalignments, in four bits each.
+  __device__ __forceinline__ u64 load() const {
+    u64 shifts = 0;
+    u64 place = 1;
+    std::byte* to = buffer + warp_lane() * kVectorBytes;
+#pragma unroll 1
+    for (u64 rest = step.contributors(transfer); rest != 0; to += span_bytes) {
+      const std::byte* from = source(ctz(rest));
+      rest = clear_lowest_bit(rest);
+      const u32 shift = misalignment(from);
+      shifts += shift * std::exchange(place, place * 16);
+      const int own_at = static_cast<int>(warp_lane() * kVectorBytes - shift);
+      from += own_at;
+      if (__isShared(from)) {
+        copy_scratch(to, from, static_cast<int>(bytes) - own_at);
+      } else {
+        start_copies(to, from, static_cast<int>(bytes) - own_at);
+      }
+    }
+    asm volatile("cp.async.wait_all;" : : : "memory");
+    __syncwarp();
+    return shifts;
+  }
+
+  // Writes the result, which starts at byte `start` of the buffer, to all targets.
+  __device__ __forceinline__ void store(u32 start) const {
+    bool has_edges = bytes % kVectorBytes != 0;
+#pragma unroll 1
+    for (u32 own_at = warp_lane() * kVectorBytes; own_at < bytes; own_at += kRows * kRowBytes) {
+      uint4 vectors[kRows];
+      u32 read_for = kVectorBytes;
+      for_targets([&](std::byte* target, bool streams) {
+        const u32 head = -misalignment(target) % kVectorBytes;
+        if (std::exchange(read_for, head) != head) read_rows(vectors, own_at, start + head);
+        has_edges |= head != 0;
+        auto* const to = reinterpret_cast<uint4*>(target + head + own_at);
+        const int room = static_cast<int>(bytes - head - own_at);
+#pragma unroll
+        for (u32 row = 0; row < kRows; ++row) {
+          if (room < static_cast<int>(row * kRowBytes + kVectorBytes)) continue;
+          if (streams) {
+            __stcs(to + row * kWarpSize, vectors[row]);
+          } else {
+            to[row * kWarpSize] = vectors[row];
+          }
+        }
+      });
+    }
+    if (__any_sync(~0U, has_edges)) store_edges(start);
+  }
+
+ private:
+  // The last vector is cut short, so nothing past the end of the source is read.
+  __device__ __forceinline__ static void start_copies(std::byte* to, const std::byte* from,
+                                                      int room) {
+    auto address = static_cast<u32>(__cvta_generic_to_shared(to));
+#pragma unroll 1
+    for (; room > 0; room -= kRows * kRowBytes) {
+#pragma unroll
+      for (u32 row = 0; row < kRows; ++row, address += kRowBytes, from += kRowBytes) {
+        const int left = room - static_cast<int>(row * kRowBytes);
+        if (left <= 0) continue;
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                     :
+                     : "r"(address), "l"(from), "r"(min<int>(left, kVectorBytes))
+                     : "memory");
+      }
     }
   }
 
-  // A peer's data is in staging or in shared memory, so __ldcg, which needs global memory, will not
-  // do. Bypassing L1 keeps the daemon's own state in that cache.
-  __device__ __forceinline__ static uint4 load_from_peer(const uint4* from) {
-    uint4 value;
-    asm volatile("ld.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
-                 : "l"(from)
-                 : "memory");
-    return value;
+  // LL messages are in shared memory already, where an asynchronous copy cannot read.
+  __device__ __forceinline__ static void copy_scratch(std::byte* to, const std::byte* from,
+                                                      int room) {
+#pragma unroll 1
+    for (int done = 0; done < room; done += kRowBytes)
+      *reinterpret_cast<uint4*>(to + done) = *reinterpret_cast<const uint4*>(from + done);
   }
 
-  u32 at_;
-  u32 end_;
+  __device__ __forceinline__ void read_rows(uint4 (&vectors)[kRows], u32 own_at, u32 start) const {
+    const std::byte* const from = buffer + own_at + start / kVectorBytes * kVectorBytes;
+    if (start % kVectorBytes == 0) {
+#pragma unroll
+      for (u32 row = 0; row < kRows; ++row)
+        vectors[row] = *reinterpret_cast<const uint4*>(from + row * kRowBytes);
+    } else {
+#pragma unroll
+      for (u32 row = 0; row < kRows; ++row)
+        vectors[row] = read_shifted(from + row * kRowBytes, start % kVectorBytes);
+    }
+  }
+
+  // The output of a staged step is written with streaming stores, which leave L2 to the staging.
+  template <class Visit>
+  __device__ __forceinline__ void for_targets(Visit visit) const {
+    __builtin_assume(__isShared(step.target));
+    const u32 self = step.self;
+#pragma unroll 1
+    for (u64 rest = step.receivers(transfer); rest != 0; rest = clear_lowest_bit(rest)) {
+      const u32 member = ctz(rest);
+      visit(step.target_of(transfer, member) + at, member == self && step.is_staged);
+    }
+  }
+
+  // Writes the bytes before each target's first whole vector, and those after its last.
+  __device__ __forceinline__ void store_edges(u32 start) const {
+    for_targets([&](std::byte* target, bool /*streams*/) {
+      const u32 head = min(-misalignment(target) % kVectorBytes, bytes);
+      const u32 tail_at = bytes - (bytes - head) % kVectorBytes;
+      const bool is_head = warp_lane() < kVectorBytes;
+      const u32 own_at = is_head ? warp_lane() : tail_at + warp_lane() - kVectorBytes;
+      if (own_at < (is_head ? head : bytes)) target[own_at] = buffer[start + own_at];
+    });
+  }
 };
 
 }  // namespace unjam::core

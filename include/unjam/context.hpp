@@ -71,6 +71,15 @@ struct Counters {
   std::uint64_t device_bytes = 0;     ///< Held for queues and lanes; excludes allocate().
 };
 
+/// How a context's successful calls have travelled, replays of CUDA graphs included. A call counts
+/// by the protocol that finished its first part. The counts may lag behind the calls for a moment.
+struct ProtocolCounters {
+  std::uint64_t ll_calls = 0;        ///< In one hop, with flags inside the data.
+  std::uint64_t direct_calls = 0;    ///< From the members' inputs straight to their outputs.
+  std::uint64_t staged_calls = 0;    ///< Through Unjam's own slots.
+  std::uint64_t exported_bytes = 0;  ///< Of this rank's buffers, which peers have mapped now.
+};
+
 /// What the members of one group have done on it. Only successful calls outside CUDA graphs count.
 struct GroupCounters {
   struct Member {
@@ -149,6 +158,7 @@ class UNJAM_API Context {
   Result<Allocation> allocate(std::size_t bytes) const;
 
   [[nodiscard]] Counters counters() const;
+  [[nodiscard]] ProtocolCounters protocol_counters() const;
   /// Asks all ranks about their busiest groups, and returns those with the most time first. Peers
   /// need make no call for it. It blocks for a few hundred milliseconds if one is stopped.
   Result<std::vector<GroupCounters>> group_counters() const;

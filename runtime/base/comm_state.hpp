@@ -30,6 +30,7 @@ struct PeerInfo {
   // The slowest kind among the pairs of its host that use peer memory. It is kSameGpu if no two
   // GPUs there do, and on the CPU.
   PathKind slowest_peer_path = PathKind::kSameGpu;
+  u8 max_blocks = 1;
   NicInfo nics = {};  // In a job on several hosts.
 };
 

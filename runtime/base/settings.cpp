@@ -213,6 +213,7 @@ Settings read_settings(const Options& options) {
   source.choose(
       "UNJAM_LEND", settings.export_mode,
       {{"auto", ExportMode::kOnGpus}, {"0", ExportMode::kNever}, {"1", ExportMode::kAlways}});
+  settings.exports_in_graphs = nccl_variable("NCCL_GRAPH_REGISTER") != "0";
   source.choose("UNJAM_POLICY", settings.policy,
                 {{"sticky", Policy::kSticky},
                  {"round_robin", Policy::kRoundRobin},

@@ -35,8 +35,9 @@ struct PathSettings {
   u8 allows_driver_host_memory = 1;                          // UNJAM_CUMEM_HOST_ENABLE
 };
 
-// UNJAM_LEND: whether peers may map buffers from Context::allocate. On the CPU it is off by
-// default, since a forked child would share such memory with its parent.
+// UNJAM_LEND: whether peers may map a rank's buffers. On the CPU they can map only those from
+// Context::allocate, and that is off by default, since a forked child would share such memory with
+// its parent.
 enum class ExportMode : u8 { kOnGpus, kNever, kAlways };
 
 // UNJAM_ON_FAILURE: what happens while the program has not seen a call's failure. Each level
@@ -63,6 +64,7 @@ struct Settings {
   bool rescues = true;       // UNJAM_RESCUE
   OnFailure on_failure = OnFailure::kStatus;
   ExportMode export_mode = ExportMode::kOnGpus;  // UNJAM_LEND
+  bool exports_in_graphs = true;                 // NCCL_GRAPH_REGISTER
   Policy policy = Policy::kSticky;
   std::optional<u32> max_blocks;
   u32 max_dense = kUsualMaxDense;

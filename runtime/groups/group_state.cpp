@@ -67,7 +67,14 @@ Rates rates_of(const Layout& layout, std::span<const int> ranks, const CommState
                         : slowest == PathKind::kSharedMemory ? kGpuHostRates
                         : slowest == PathKind::kPcie         ? kPcieRates
                                                              : kGpuPeerRates;
-  if (layout.hosts() == 1) return inside;
+  if (layout.hosts() == 1) {
+    Rates rates = inside;
+    if (rates.direct != DirectUse::kPreferred) return rates;
+    rates.workers = comm.peers[ranks.front()].max_blocks;
+    for (const int rank : ranks)
+      rates.workers = std::min<u32>(rates.workers, comm.peers[rank].max_blocks);
+    return rates;
+  }
   std::vector<NicInfo> nics(ranks.size());
   std::ranges::transform(ranks, nics.begin(), [&](int rank) { return comm.peers[rank].nics; });
   return rates_between_hosts(layout, nics, inside);

@@ -40,7 +40,6 @@ struct CachedPlan {
   PlanChoice choice;
   FastPlan fast_plan;
   bool is_adaptive = false;
-  bool shares = false;
   std::vector<u64> plan_table = {};  // See collectives/plan_table.hpp.
 };
 
@@ -58,6 +57,7 @@ struct OpenReservation {
   u64 submission_id = 0;  // Those of this submission,
   u64 capture = 0;        // and, unless this is 0, its blocking calls on this stream.
   Stream stream = nullptr;
+  HazardTracker hazards = {};
 };
 
 // A lane's calls outside graphs, and HostLane::tag_sum for them.
@@ -80,9 +80,9 @@ struct HostLane {
   LaneControl* control = nullptr;
   std::vector<HostLane*> alltoall_lanes;  // Of a sparse lane, from its first all-to-all on.
 
-  SeqNum next{};
   OpenReservation reservation;
-  HazardTracker hazards;  // In graphs, within that reservation.
+  u64 reservations_made = 0;  // Outside graphs.
+  HazardTracker hazards;      // Of the calls that the host numbers.
   u64 last_submission_id = 0;
   u64 calls = 0;  // Outside graphs.
   u64 captured_calls = 0;
@@ -101,8 +101,10 @@ struct HostLane {
   // For untagged calls, and for each tag that has been captured. StreamLauncher guards them.
   std::unique_ptr<Chain> chain;
   std::unordered_map<u64, std::unique_ptr<Chain>> tag_chains;
+  u64 reservations_queued = 0;  // Of reservations_made. StreamLauncher guards it too.
+  std::atomic<bool> has_chain = false;
 
-  // Once a call has been captured, all untagged ones are numbered through reservations.
+  // Once a call has been captured, untagged ones may have to be numbered through reservations.
   bool in_graphs() const { return captured_calls != 0; }
   bool is_past_limit() const {
     return calls > limit.calls || (calls == limit.calls && tag_sum != limit.tag_sum);

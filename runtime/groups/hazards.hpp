@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/bits.hpp"
 #include "base/portable.hpp"
@@ -42,6 +43,8 @@ class HazardTracker {
   // Records a call with the lane's work items [first, end). Returns its
   // CallSpec::dependency_distance: how many work items lie between the last conflict and `first`.
   u32 add(const Footprint& footprint, u64 first, u64 end) {
+    // Calls that it has not seen, such as a graph's, count as conflicts.
+    if (std::exchange(end_, end) != first) recent_.fill({{}, first});
     Entry& oldest = recent_[calls_++ % recent_.size()];
     u64 must_finish = oldest.end;  // A call too old to be remembered counts as a conflict.
     for (const Entry& entry : recent_) {
@@ -59,6 +62,7 @@ class HazardTracker {
 
   std::array<Entry, 16> recent_;
   u64 calls_ = 0;
+  u64 end_ = 0;
 };
 
 }  // namespace unjam::core

@@ -57,28 +57,6 @@ PlanVersions& plan_versions_of(CommState& comm, GroupState& group, const PlanReq
   return *group.plan_versions;
 }
 
-// Whether this member sends the same data to several peers, and enough of it that staging it only
-// once pays; see Link::share.
-bool is_worth_sharing(const Operation& operation, const LaneShape& shape) {
-  if (!operation.large || relays(operation.algorithm) || is_all_to_all(operation.collective))
-    return false;
-  const Plan plan{operation.collective,
-                  operation.algorithm,
-                  shape.members,
-                  shape.self,
-                  operation.root,
-                  0,
-                  operation.work_items,
-                  operation.count * size_of(operation.type),
-                  nullptr};
-  for (u32 i = 0; i < move_count(plan); ++i) {
-    const Move move = move_of(plan, i);
-    if (clear_lowest_bit(move.to) != 0 && move.bytes >= u64{4} * shape.simple_slot_bytes)
-      return true;
-  }
-  return false;
-}
-
 void apply_choice(Operation& operation, const PlanChoice& choice) {
   operation.algorithm = choice.is_from_table ? Algorithm::kFromTable : choice.algorithm;
   operation.work_items = choice.work_items;
@@ -123,7 +101,6 @@ void choose_cached_plan(CommState& comm, Request& request) {
   if (const auto found = group.plans.find(key); found != group.plans.end()) {
     request.plan = found->second;
     operation.adaptive = request.plan->is_adaptive;
-    operation.shares = request.plan->shares;
     return apply_choice(operation, request.plan->choice);
   }
   const LaneShape& shape = request.lane->shape;
@@ -156,9 +133,8 @@ void choose_cached_plan(CommState& comm, Request& request) {
   if (operation.adaptive || (may_adapt && follows_speeds(choice.algorithm)))
     padded.work_items = adaptive_work_items(query, choice);
   apply_choice(operation, padded);
-  operation.shares = !request.lane->proxied && is_worth_sharing(operation, shape);
-  auto plan = std::make_shared<CachedPlan>(CachedPlan{padded, lay_out_fast_plan(operation, shape),
-                                                      operation.adaptive, operation.shares});
+  auto plan = std::make_shared<CachedPlan>(
+      CachedPlan{padded, lay_out_fast_plan(operation, shape), operation.adaptive});
   if (choice.is_from_table) plan->plan_table = build_plan_table(request, query, choice);
   if (operation.adaptive) {
     const auto version_latch =

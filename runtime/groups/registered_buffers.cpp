@@ -33,7 +33,7 @@ void unregister_and_delete(const RegisteredBuffer* registered) {
   {
     const std::lock_guard lock(registered_buffers().mutex);
     registered_buffers().by_start.erase(range_of(registered->block).begin);
-    // Written by BufferExporter::export_offset_for. The release of its shared_ptr orders that
+    // Written by BufferExporter::share. The release of its shared_ptr orders that
     // write.
     if (registered->was_exported.load(std::memory_order_relaxed)) {
       registered_buffers().unmapped_by = Clock::now() + kTimeForPeersToUnmap;

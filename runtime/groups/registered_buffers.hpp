@@ -1,7 +1,7 @@
 #pragma once
 
-// The registry of buffers that peers on this host can map and read in place. It belongs to the
-// process, and any context may export any of its buffers; see buffer_exporter.hpp.
+// The registry of the buffers from Context::allocate, which peers on this host can map. It belongs
+// to the process, and any context may export any of its buffers; see buffer_exporter.hpp.
 
 #include <atomic>
 

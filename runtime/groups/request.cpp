@@ -115,6 +115,7 @@ class CallChecker {
     const bool in_place = extent.input < extent.output ? read.begin == written.begin + own_block
                                                        : written.begin == read.begin + own_block;
     if (read.overlaps(written) && !in_place) refuse_overlap();
+    request.is_in_place = read.overlaps(written);
   }
 
   [[noreturn]] void refuse_overlap() const {
@@ -178,6 +179,7 @@ class CallChecker {
       }
     }
     request.footprint = {bounding_range(reads), bounding_range(writes)};
+    request.is_in_place = in_place;
   }
 
   // The smallest range that covers them all.

@@ -24,6 +24,9 @@ struct Request {
   Nanoseconds timeout;
   std::shared_ptr<const CachedPlan> plan = {};
   Site site = {};
+  bool is_in_place = false;
+  // Set as it is submitted, if it offers the direct protocol.
+  mutable std::optional<FastPlan> direct_plan = {};
 };
 
 // Throws kInvalidArgument.

@@ -4,13 +4,20 @@
 
 namespace unjam::core {
 
+FastPlan ll_plan_of(const Request& request) {
+  FastPlan plan = request.plan->fast_plan;
+  place_buffers(plan, request.operation, request.lane->shape.self, request.splits);
+  return plan;
+}
+
 DescriptorMemory::DescriptorMemory(CommState& comm, std::span<const Request> requests,
                                    bool is_inline)
     : daemon_(comm.daemon), requests_(requests) {
   u64 bytes = 0;
   for (const Request& request : requests) {
-    bytes +=
-        request.splits.size() * sizeof(PeerSplit) + request.plan->plan_table.size() * sizeof(u64);
+    bytes += request.splits.size() * sizeof(PeerSplit) +
+             request.plan->plan_table.size() * sizeof(u64) +
+             (request.direct_plan ? sizeof(FastPlan) : 0);
   }
   if (is_batch()) {
     bytes += requests.size() * (sizeof(CallSpec) + sizeof(SeqReservation));
@@ -56,6 +63,7 @@ CallSpec DescriptorMemory::describe(const Request& request) {
   call.inbox = lane.inbox;
   call.shape = lane.shape;
   call.priority = static_cast<std::int8_t>(request.priority);
+  if (request.direct_plan) *(call.direct_plan = take<FastPlan>(1)) = *request.direct_plan;
   if (!request.splits.empty()) {
     call.operation.splits = static_cast<PeerSplit*>(copy_table(request.splits));
   } else if (call.operation.algorithm == Algorithm::kFromTable) {
@@ -76,11 +84,13 @@ void DescriptorMemory::list_work_items(const PathLimits& limits, std::span<const
   const auto fill = [&](u64 call, u64 index, InlineWorkItem& work_item) {
     const Request& request = requests_[call];
     work_item.call = calls[call];
-    work_item.fast_plan.valid = false;
-    if (takes_fast_path(limits, request)) work_item.fast_plan = request.plan->fast_plan;
+    work_item.fast_plan.protocol = Protocol::kStaged;
+    if (takes_ll(limits, request)) work_item.fast_plan = ll_plan_of(request);
+    if (request.direct_plan && limits.allows_entries) work_item.fast_plan = *request.direct_plan;
     work_item.index = index;
   };
   args.calls = low_half(calls.size());
+  args.has_gate = needs_gate(limits, requests_);
   if (!is_batch()) return fill(0, 0, args.first);
 
   InlineWorkItem* next = args.work_items = take<InlineWorkItem>(work_items_of(requests_));
@@ -89,13 +99,19 @@ void DescriptorMemory::list_work_items(const PathLimits& limits, std::span<const
     for (u64 i = 0; i < calls.size(); ++i) {
       const Operation& operation = calls[i].operation;
       if ((operation.collective == Collective::kSend) != sends) continue;
+      const u32 number = low_half(next - args.work_items);
+      if (operation.collective == Collective::kReceive && requests_[i].direct_plan &&
+          limits.allows_entries && args.first_direct_receive == 0 &&
+          number + operation.work_items > limits.max_blocks) {
+        args.first_direct_receive = std::max(number, limits.max_blocks);
+      }
       for (u32 index = 0; index < operation.work_items; ++index) fill(i, index, *next++);
     }
   }
 }
 
 void DescriptorMemory::move_to(SubmissionRecord& record) {
-  record.host_memory = std::move(host_);
+  if (host_) record.host_memory = std::move(host_);
   record.device_memory = std::move(device_);
 }
 

@@ -13,16 +13,19 @@ enum class Path : u8 {
   // Through a submission queue and the dispatcher. Any submission can go this way.
   kQueued,
   // A blocking submission runs from its kernel's arguments, and is queued only if a peer is late.
+  // An
+  // async one is queued, and runs from its sync guard's arguments.
   kInline,
-  // A small async call that the dispatcher runs on the LL fast path, without making a task of it.
+  // A small async call that the dispatcher runs by the LL protocol, without making a task of it.
   kAsyncFastPath,
 };
 
 // What is fixed for a context.
 struct PathLimits {
   u32 max_blocks;
-  u64 max_ll_fast_path_bytes;
-  bool allows_fast_paths;  // They cannot be traced, or preempted at every step.
+  u64 max_ll_bytes;
+  u64 min_gated_bytes;
+  bool allows_entries;  // They cannot be traced, or preempted at every step.
   bool allows_async_fast_path;
 
   static PathLimits of(const CommState& comm);
@@ -40,8 +43,10 @@ struct QueueState {
 u64 work_items_of(std::span<const Request> requests);
 bool is_urgent(std::span<const Request> requests);
 
-// Whether a worker can run the call on a fast path, in place of the interpreter.
-bool takes_fast_path(const PathLimits& limits, const Request& request);
+// Whether the call takes the LL protocol, if a worker gets it straight from the host.
+bool takes_ll(const PathLimits& limits, const Request& request);
+// Whether an inline submission gets a Gate.
+bool needs_gate(const PathLimits& limits, std::span<const Request> requests);
 // Whether choose_path will give kInline, which does not depend on the queue.
 bool fits_inline(const PathLimits& limits, std::span<const Request> requests,
                  const SubmitMode& mode);

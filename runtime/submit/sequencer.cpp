@@ -16,21 +16,25 @@ u64 count_for_reports(const Request& request) {
 
 }  // namespace
 
-void Sequencer::number(const Target& target, const Request& request, Task& task, CallSpec& call) {
+void Sequencer::number(const Target& target, const Request& request, std::optional<u64> settled,
+                       Task& task, CallSpec& call) {
   HostLane& lane = *request.lane;
   count(target, request);
   if (request.tag) {
     call.tag = *request.tag;
     return number_by_tag(target, lane, call);
   }
-  if (lane.in_graphs()) {
+  const bool is_reserved =
+      target.mode.capture != 0 || (lane.in_graphs() && settled != lane.reservations_made);
+  if (is_reserved) {
     number_by_reservation(target, lane, task, call);
   } else {
-    call.seq = take_seq(lane.next, call.operation);
+    call.seq = take_seq(lane.control->next, call.operation);
   }
   const u64 first = call.seq.work_item;
+  HazardTracker& hazards = is_reserved ? lane.reservation.hazards : lane.hazards;
   call.dependency_distance =
-      lane.hazards.add(request.footprint, first, first + call.operation.work_items);
+      hazards.add(request.footprint, first, first + call.operation.work_items);
   // Programs written for NCCL often wait for only the last of several calls. So where they are
   // served, a submission starts on a lane only when all earlier ones there have finished.
   const u64 id = target.record.submission.id;
@@ -95,9 +99,10 @@ void Sequencer::number_by_reservation(const Target& target, HostLane& lane, Task
   if (open.submission_id != id && !continues) {
     EnqueueArgs& args = target.enqueue.args;
     open = {&args.reservations[args.reservation_count++], id, capture, stream};
-    *open.entry = {lane.device, &task.origin, lane.next, {}};
-    lane.hazards = {};  // Its calls then wait for all earlier ones, whichever those will be.
+    *open.entry = {lane.device, &task.origin, &lane.control->next, {}};
     target.enqueue.chains.push_back(&lane.chain);
+    target.enqueue.reserving.push_back(&lane);
+    lane.reservations_made += mode.capture == 0 ? 1 : 0;
   }
   add_to_reservation(*open.entry, call);
 }

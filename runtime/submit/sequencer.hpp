@@ -2,8 +2,8 @@
 
 // Decides how each call gets its sequence number, which is its position in its lane's order:
 // - an untagged call takes the lane's next number here;
-// - on a lane that graphs use, it gets a fixed offset in a range of numbers that the device
-//   reserves when the stream, or a replay, gets there;
+// - in a graph, or behind a replay that has not begun, it gets a fixed offset in a range of numbers
+//   that the device reserves when the stream, or a replay, gets there;
 // - a tagged call is numbered by the daemon, once all members have posted the tag.
 // The caller holds CommState::mutex.
 
@@ -28,8 +28,9 @@ class Sequencer {
       : settings_(settings), departures_(departures) {}
 
   // Counts the call on its lane and in the record, and numbers `call`. `task` is the call's state
-  // on the device.
-  void number(const Target& target, const Request& request, Task& task, CallSpec& call);
+  // on the device. `settled` is what StreamLauncher::settled_reservations has said of the lane.
+  void number(const Target& target, const Request& request, std::optional<u64> settled, Task& task,
+              CallSpec& call);
 
  private:
   void count(const Target& target, const Request& request);

@@ -1,5 +1,7 @@
 #include "runtime/submit/stream_launcher.hpp"
 
+#include "transport/memory/device_use.hpp"
+
 namespace unjam::core {
 
 u64 StreamLauncher::capture_of(Stream stream) const {
@@ -24,7 +26,18 @@ void StreamLauncher::enqueue(const StreamEnqueue& kernel, Stream stream, Chain* 
   comm_.device->enqueue(comm_.daemon.view(), kernel.args, stream);
   is_queued = true;
   for (std::unique_ptr<Chain>* chain : kernel.chains) (*chain)->extend(stream);
+  for (HostLane* lane : kernel.reserving) {
+    lane->reservations_queued += kernel.args.submission.captured ? 0 : 1;
+    lane->has_chain.store(true, std::memory_order_relaxed);  // Read by settled_reservations.
+  }
   if (start != nullptr) start->extend(stream);
+}
+
+std::optional<u64> StreamLauncher::settled_reservations(HostLane& lane) {
+  // Relaxed: a call that races with the lane's first capture takes a reservation. Set in enqueue.
+  if (!lane.has_chain.load(std::memory_order_relaxed)) return std::nullopt;
+  const std::lock_guard lock(chains_mutex_);
+  return lane.chain->has_run() ? std::optional(lane.reservations_queued) : std::nullopt;
 }
 
 void StreamLauncher::follow(Chain& chain, Stream stream) {
@@ -34,11 +47,13 @@ void StreamLauncher::follow(Chain& chain, Stream stream) {
 
 void StreamLauncher::launch_daemon(const LaunchArgs& args, Stream stream) {
   if (comm_.device->traits().waiting != Waiting::kInCaller) count_launch();
+  DeviceUse::await_launches_allowed();
   comm_.device->launch(args, stream);
 }
 
 void StreamLauncher::launch_sync_guard(const LaunchArgs& args, u32 guard_stream, Stream stream) {
   count_launch();
+  DeviceUse::await_launches_allowed();
   comm_.device->launch_sync_guard(args, guard_stream, stream);
 }
 

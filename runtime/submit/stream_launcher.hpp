@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "runtime/base/comm_state.hpp"
+#include "runtime/groups/group_state.hpp"
 #include "runtime/submit/stream_locks.hpp"
 
 namespace unjam::core {
@@ -16,6 +17,7 @@ struct StreamEnqueue {
   EnqueueArgs args{};
   // These order it after earlier such kernels on other streams, and in other graphs.
   std::vector<std::unique_ptr<Chain>*> chains;
+  std::vector<HostLane*> reserving;  // The lanes on which it reserves numbers.
   bool has_chained_tag = false;
 };
 
@@ -32,6 +34,8 @@ class StreamLauncher {
   // `start`, if there is one, is extended too. `is_queued` is set as soon as the kernel is on the
   // stream, since a later step can still throw.
   void enqueue(const StreamEnqueue& kernel, Stream stream, Chain* start, bool& is_queued);
+  // The lane's reservations_queued, if those and all launched replays have taken their numbers.
+  std::optional<u64> settled_reservations(HostLane& lane);
   // Makes the stream wait for the chain's last link.
   void follow(Chain& chain, Stream stream);
   void launch_daemon(const LaunchArgs& args, Stream stream);

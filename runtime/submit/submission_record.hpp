@@ -26,8 +26,12 @@ struct SubmissionRecord {
   std::vector<GroupState*> groups;  // In no order.
   std::vector<StartedCall> started;
   std::shared_ptr<CompletionState> completion;  // Null if no Work refers to it.
-  Arena::Allocation host_memory;                // See DescriptorMemory, for the next too.
+  // See DescriptorMemory, for the next too. A sync guard shares that of its inline submission.
+  std::shared_ptr<std::byte> host_memory;
   Arena::Allocation device_memory;
+  // For such a sync guard: the groups whose lanes it may touch, even after their calls have ended.
+  std::vector<GroupState*> touched_groups;
+  std::vector<std::shared_ptr<void>> exports;  // Which peers must keep mapped.
   GraphEnd graph_end;
   std::shared_ptr<Chain> start;  // In a graph, what a wait on another stream must come after.
   bool awaited = false;          // In a graph, something waits for it, so it ends with the graph.

@@ -7,6 +7,7 @@
 #include "runtime/base/format.hpp"
 #include "runtime/base/notices.hpp"
 #include "runtime/call_sites/locator.hpp"
+#include "transport/memory/device_use.hpp"
 
 namespace unjam::core {
 namespace {
@@ -59,6 +60,8 @@ void SubmissionTable::commit(SubmissionRecord& record) {
     ++group->submissions;
     group->captured_submissions += record.submission.captured ? 1 : 0;
   }
+  for (GroupState* group : record.touched_groups) ++group->submissions;
+  DeviceUse::begin();
   if (record.submission.captured) {
     captured_.push_back(record.submission.slot);
   } else {
@@ -207,6 +210,11 @@ void SubmissionTable::finish(SubmissionRecord& record, const SubmissionEnd& end)
     group->captured_submissions -= record.submission.captured ? 1 : 0;
     groups_.release_if_unused(*group);
   }
+  for (GroupState* group : record.touched_groups) {
+    --group->submissions;
+    groups_.release_if_unused(*group);
+  }
+  DeviceUse::end();
   publish(record, end);
 
   // The vectors keep their memory for the slot's next submission.
@@ -214,6 +222,8 @@ void SubmissionTable::finish(SubmissionRecord& record, const SubmissionEnd& end)
   record.calls = 0;
   record.groups.clear();
   record.started.clear();
+  record.touched_groups.clear();
+  record.exports.clear();
   record.sleepers.clear();
   record.stream.reset();
   record.awaited_completion.reset();

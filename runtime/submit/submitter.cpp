@@ -21,8 +21,10 @@ void keep_distinct(std::vector<T>& values) {
 // What prepare() has allocated.
 struct Submitter::Prepared {
   DescriptorMemory descriptors;
-  std::vector<CallExports> exports;  // By request, up to the last that exports a buffer.
-  Nanoseconds timeout;               // The shortest of the calls'.
+  BufferExporter::Holds exports;
+  // StreamLauncher::settled_reservations by request, up to the last that has a value.
+  std::vector<std::optional<u64>> settled;
+  Nanoseconds timeout;                               // The shortest of the calls'.
   std::shared_ptr<CompletionState> completion = {};  // Null if only the stream waits for it.
   GraphEnd graph_end = {};
   std::shared_ptr<Chain> start = {};  // See SubmissionRecord::start.
@@ -32,8 +34,9 @@ struct Submitter::Prepared {
 struct Submitter::Kernels {
   std::optional<Stream> stream;  // Empty if there is nothing to queue.
   StreamEnqueue enqueue = {};
-  LaunchArgs daemon = {};  // A batch has one launch: a second would hold a hardware queue.
-  std::optional<LaunchArgs> sync_guard = {};
+  SubmissionRef submission = {};
+  // Its own launch or its sync guard. A batch has one launch: a second would hold a hardware queue.
+  LaunchArgs daemon = {};
   u32 guard_stream = 0;
 };
 
@@ -93,27 +96,32 @@ std::shared_ptr<CompletionState> Submitter::submit(Requests requests, const Subm
 }
 
 Submitter::Prepared Submitter::prepare(Requests requests, const SubmitMode& mode) {
-  std::vector<CallExports> exports;
+  GraphEnd graph_end =
+      mode.capture != 0 ? comm_.device->graphs()->watch_capture(*mode.stream) : nullptr;
+  BufferExporter::Holds exports;
+  std::vector<std::optional<u64>> settled;
   Nanoseconds timeout = Nanoseconds::max();
   for (const Request& request : requests) {
     timeout = std::min(timeout, request.timeout);
-    if (!request.operation.large) continue;
-    staging_.request(*request.group, *request.lane);
-    if (!mode.async && takes_fast_path(limits_, request)) continue;  // That path uses no exports.
-    if (const CallExports exported = exporter_.exports_for(request); exported.offsets) {
-      exports.resize(&request - requests.data());
-      exports.push_back(exported);
+    if (request.operation.large) staging_.request(*request.group, *request.lane);
+    request.direct_plan = exporter_.direct_plan_for(request, graph_end, exports);
+    if (mode.capture != 0) continue;
+    if (const std::optional<u64> reservations = streams_.settled_reservations(*request.lane)) {
+      settled.resize(&request - requests.data());
+      settled.push_back(reservations);
     }
   }
-  Prepared prepared{
-      {comm_, requests, fits_inline(limits_, requests, mode)}, std::move(exports), timeout};
+  Prepared prepared{{comm_, requests, fits_inline(limits_, requests, mode)},
+                    std::move(exports),
+                    std::move(settled),
+                    timeout,
+                    nullptr,
+                    std::move(graph_end)};
   if (mode.async || comm_.device->traits().waiting == Waiting::kInCaller) {
     prepared.completion = std::make_shared<CompletionState>();
   }
-  if (mode.capture != 0) {
-    prepared.graph_end = comm_.device->graphs()->watch_capture(*mode.stream);
-    if (prepared.completion) prepared.start = comm_.device->graphs()->make_chain(false);
-  }
+  if (mode.capture != 0 && prepared.completion)
+    prepared.start = comm_.device->graphs()->make_chain(false);
   return prepared;
 }
 
@@ -129,11 +137,9 @@ Submitter::Kernels Submitter::commit(Requests requests, const SubmitMode& mode,
       prepared.descriptors.lay_out(submission.slot, kernels.enqueue.args);
   for (u64 i = 0; i < calls.size(); ++i) {
     CallSpec call = prepared.descriptors.describe(requests[i]);
-    sequencer_.number({mode, record, kernels.enqueue}, requests[i], sq_entry.tasks[i], call);
-    if (i < prepared.exports.size()) {
-      call.exports = prepared.exports[i].offsets;
-      call.operation.exports_all = prepared.exports[i].is_all;
-    }
+    sequencer_.number({mode, record, kernels.enqueue}, requests[i],
+                      i < prepared.settled.size() ? prepared.settled[i] : std::nullopt,
+                      sq_entry.tasks[i], call);
     calls[i] = call;
   }
   keep_distinct(kernels.enqueue.chains);
@@ -148,7 +154,7 @@ Submitter::Kernels Submitter::commit(Requests requests, const SubmitMode& mode,
   fill_record(requests, mode, prepared, record);
   if (mode.has_sync_guard) submissions_.note_guarded(record, mode.shared_stream);
   submissions_.commit(record);
-  if (mode.has_sync_guard) add_sync_guard(requests, *prepared.completion, kernels);
+  if (mode.has_sync_guard) add_sync_guard(requests, record, kernels);
   if (!kernels.stream && !mode.is_deferred) push_to_host_queue(submission);
   return kernels;
 }
@@ -184,13 +190,13 @@ void Submitter::set_path(Requests requests, const SubmitMode& mode, Kernels& ker
   submission.inline_args = path == Path::kInline;
   submission.fast_path = path == Path::kAsyncFastPath;
   if (submission.fast_path) {
-    comm_.daemon.view().control_block->fast_plans[submission.slot] =
-        requests.front().plan->fast_plan;
+    comm_.daemon.view().control_block->fast_plans[submission.slot] = ll_plan_of(requests.front());
   }
   const u64 work_items = work_items_of(requests);
   kernels.daemon.blocks = mode.async ? 0 : limits_.blocks_for(work_items);
   submission.total = completion_count_of(work_items, kernels.daemon.blocks);
-  kernels.daemon.submission = kernels.enqueue.args.submission = submission;
+  kernels.submission = kernels.daemon.submission = kernels.enqueue.args.submission = submission;
+  kernels.enqueue.args.calls = low_half(requests.size());
 }
 
 void Submitter::fill_record(Requests requests, const SubmitMode& mode, Prepared& prepared,
@@ -199,6 +205,7 @@ void Submitter::fill_record(Requests requests, const SubmitMode& mode, Prepared&
   record.calls = first.group->internal ? 0 : requests.size();
   keep_distinct(record.groups);
   prepared.descriptors.move_to(record);
+  record.exports.swap(prepared.exports);
   record.graph_end = std::move(prepared.graph_end);
   record.awaited = !mode.async;
   record.order = submissions_.next_order();
@@ -222,14 +229,18 @@ void Submitter::fill_record(Requests requests, const SubmitMode& mode, Prepared&
   record.completion = prepared.completion;
 }
 
-void Submitter::add_sync_guard(Requests requests, const CompletionState& completion,
+void Submitter::add_sync_guard(Requests requests, const SubmissionRecord& guarded,
                                Kernels& kernels) {
   const Request& first = requests.front();
   const bool is_send_or_receive = requests.size() == 1 && first.lane->peer >= 0;
   SubmissionRecord& record = *submissions_.reserve(false);  // Submitter::reserve left room for it.
   kernels.guard_stream = submissions_.assign_guard_stream(
       record, is_send_or_receive ? static_cast<const void*>(first.lane) : first.group);
-  kernels.sync_guard = waiter_.commit_wait(record, completion, Role::kSyncGuard);
+  if (guarded.submission.inline_args) {
+    record.host_memory = guarded.host_memory;
+    record.touched_groups = guarded.groups;
+  }
+  waiter_.commit_wait(record, *guarded.completion, Role::kSyncGuard, kernels.daemon);
 }
 
 void Submitter::push_to_host_queue(const SubmissionRef& submission) {
@@ -241,16 +252,16 @@ void Submitter::launch(Requests requests, const SubmitMode& mode, const Prepared
                        Kernels& kernels) {
   Stream stream = *kernels.stream;
   LaunchArgs& args = kernels.daemon;
-  const SubmissionRef& submission = args.submission;
+  const SubmissionRef& submission = kernels.submission;
   bool has_queued_enqueue = false;
   try {
     if (submission.enqueued || submission.reserves_seqs) {
       streams_.enqueue(kernels.enqueue, stream, prepared.start.get(), has_queued_enqueue);
     }
-    if (kernels.sync_guard) {
+    if (mode.has_sync_guard) {
       // Read by SnapshotBuilder.
       prepared.completion->order.store(submissions_.next_order(), std::memory_order_relaxed);
-      streams_.launch_sync_guard(*kernels.sync_guard, kernels.guard_stream, stream);
+      streams_.launch_sync_guard(args, kernels.guard_stream, stream);
     }
     if (mode.async) return;
     args.rank = launcher_.view();
@@ -266,8 +277,8 @@ void Submitter::launch(Requests requests, const SubmitMode& mode, const Prepared
     for (const Request& request : requests) {
       failures_.fail(*request.group, error.status(), Tell::kPeers);
     }
-    if (kernels.sync_guard) {
-      submissions_.cancel(kernels.sync_guard->submission, error.status());
+    if (mode.has_sync_guard) {
+      submissions_.cancel(args.submission, error.status());
       submissions_.distrust_sync_guards();
     }
     const bool reaches_daemon = has_queued_enqueue && submission.enqueued;

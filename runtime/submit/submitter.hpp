@@ -59,7 +59,7 @@ class Submitter {
                 SubmissionRef& submission);
   void fill_record(Requests requests, const SubmitMode& mode, Prepared& prepared,
                    SubmissionRecord& record);
-  void add_sync_guard(Requests requests, const CompletionState& completion, Kernels& kernels);
+  void add_sync_guard(Requests requests, const SubmissionRecord& guarded, Kernels& kernels);
   void push_to_host_queue(const SubmissionRef& submission);
 
   CommState& comm_;

@@ -107,12 +107,13 @@ Status Waiter::stream_wait(const CompletionState& completion, Stream stream) {
   return wait(completion);
 }
 
-LaunchArgs Waiter::commit_wait(SubmissionRecord& record, const CompletionState& awaited,
-                               Role role) {
-  LaunchArgs args{};
+void Waiter::commit_wait(SubmissionRecord& record, const CompletionState& awaited, Role role,
+                         LaunchArgs& args) {
   args.rank = launcher_.view();
   args.role = role;
-  args.blocks = limits_.blocks_for(low_half(awaited.submission.total));
+  // An inline submission's sync guard has the blocks for it.
+  const bool only_watches = role == Role::kWait && awaited.submission.inline_args;
+  args.blocks = only_watches ? 1 : limits_.blocks_for(low_half(awaited.submission.total));
   args.awaited = awaited.submission;
   record.submission.total = completion_count_of(0, args.blocks);
   record.awaited = true;
@@ -121,7 +122,6 @@ LaunchArgs Waiter::commit_wait(SubmissionRecord& record, const CompletionState& 
   record.since = Clock::now();
   args.submission = record.submission;
   submissions_.commit(record);
-  return args;
 }
 
 // Returns false if the queue has no room, or the context is closing.
@@ -140,7 +140,7 @@ bool Waiter::launch_wait(const CompletionState& completion, Stream stream, u64 c
     record->graph_end = std::move(graph_end);
     record->stream = shared_stream;
     if (waiting() == Waiting::kInCaller) note_sleeper(completion);
-    args = commit_wait(*record, completion, Role::kWait);
+    commit_wait(*record, completion, Role::kWait, args);
     args.timeout_ns = completion.capture != 0 ? completion.timeout.count() : 0;
     if (SubmissionRecord* awaited = submissions_.find(completion.submission)) {
       awaited->awaited = true;

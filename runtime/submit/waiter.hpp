@@ -41,9 +41,10 @@ class Waiter {
   Status wait_or_time_out(const CompletionState& completion, Nanoseconds limit);
   Status stream_wait(const CompletionState& completion, Stream stream);
 
-  // Commits `record` as a launch of the daemon that stays until `awaited` has ended, and returns
+  // Commits `record` as a launch of the daemon that stays until `awaited` has ended, and fills in
   // that launch's arguments. For this one, the caller holds CommState::mutex.
-  LaunchArgs commit_wait(SubmissionRecord& record, const CompletionState& awaited, Role role);
+  void commit_wait(SubmissionRecord& record, const CompletionState& awaited, Role role,
+                   LaunchArgs& args);
 
  private:
   Waiting waiting() const { return comm_.device->traits().waiting; }

@@ -31,11 +31,11 @@ class FiberBlock : public core::CpuBlock {
     world_.sleep(nullptr, world_.now() + Nanoseconds(std::min<u64>(waited_ns / 2, 200'000)));
   }
   void idle(u64 quiet_ns) { pause(quiet_ns); }
-  void move(const core::Step& step, bool /*may_be_short*/ = false) {
+  bool move(const core::Step& step, bool vote = false) {
     world_.spend(world_.random().up_to(3us));
     core::run_step_on_cpu(step);
     world_.note_progress();
-    sync();
+    return any(vote);
   }
 
  private:
@@ -59,6 +59,7 @@ class SimulatedDevice final : public core::Device {
   bool is_shared(Stream /*stream*/) const override { return !waits(core::Waiting::kInCaller); }
 
   void launch(const core::LaunchArgs& args, Stream stream) override {
+    if (args.has_gate) submit(daemon_kernel(args.for_gate(), stream_for(stream)), false);
     submit(daemon_kernel(args, stream_for(stream)), !waits(core::Waiting::kOnStream));
   }
   void launch_background(const core::LaunchArgs& args) override {
@@ -67,8 +68,10 @@ class SimulatedDevice final : public core::Device {
   }
   void prepare_sync_guards() override {}
   void launch_sync_guard(const core::LaunchArgs& args, u32 guard_stream, Stream stream) override {
-    Gpu::Kernel kernel = daemon_kernel(args, kFirstGuardStream + static_cast<int>(guard_stream));
+    const int own = kFirstGuardStream + static_cast<int>(guard_stream);
+    Gpu::Kernel kernel = daemon_kernel(args.has_gate ? args.for_gate() : args, own);
     kernel.after_stream = stream_for(stream);
+    if (args.has_gate) submit(std::exchange(kernel, daemon_kernel(args, own)), false);
     submit(std::move(kernel), waits(core::Waiting::kOnHostOnly));
   }
   void enqueue(const core::RankView& rank, const core::EnqueueArgs& enqueue_args,

@@ -28,22 +28,11 @@ class Span final : public core::AddressSpace {
 
   std::byte* base() const override { return base_; }
   core::File create(u64 /*offset*/, u64 /*bytes*/) override { return {}; }
-  // Only a registered buffer comes with a file. All ranks already share the other segments.
-  void import(u64 offset, u64 bytes, const core::File& segment) override {
-    if (!segment || importers_[offset]++ != 0) return;
-    if (mmap(base_ + offset, bytes, PROT_READ, MAP_SHARED | MAP_FIXED, segment.get(), 0) ==
-        MAP_FAILED) {
-      core::fail_system("map a simulated registered buffer");
-    }
-  }
-  // Any later read of the range crashes, and so fails the seed.
-  void release(u64 offset, u64 bytes) override {
-    if (--importers_[offset] == 0) mprotect(base_ + offset, bytes, PROT_NONE);
-  }
+  // All ranks already share the segments.
+  void import(u64 /*offset*/, u64 /*bytes*/, const core::File& /*segment*/) override {}
 
  private:
   std::byte* base_;
-  std::map<u64, int> importers_;  // By offset.
 };
 
 class SharedMemory final : public core::Memory {
@@ -65,9 +54,16 @@ class SharedMemory final : public core::Memory {
     if (!span) span = std::make_shared<Span>(uses_small_pages_);
     return span;
   }
-  u64 export_span() const override { return core::kHeapSpan; }
-  std::shared_ptr<core::AddressSpace> reserve_for_exports(u64 heap_id) override {
-    return reserve(core::Where::kDevice, heap_id);
+  // The addresses are never used again, so an access after the unmapping crashes, and fails the
+  // seed.
+  std::shared_ptr<void> import(const core::SharedPiece& shared, const core::File* file,
+                               std::shared_ptr<void> held_until_unmapped) override {
+    const u64 bytes = shared.piece.bytes;
+    void* const mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file->get(), 0);
+    if (mapping == MAP_FAILED) core::fail_system("map a simulated peer's buffer");
+    return {mapping, [bytes, held = std::move(held_until_unmapped)](void* mapped) {
+              mprotect(mapped, bytes, PROT_NONE);
+            }};
   }
   bool segments_start_zeroed() const override { return uses_small_pages_; }
 

@@ -181,8 +181,14 @@ CUresult grant_access(CUdeviceptr start, std::size_t bytes, const CUmemAccessDes
   return CUDA_SUCCESS;
 }
 
-CUresult export_range(void* /*handle*/, CUdeviceptr /*start*/, std::size_t /*bytes*/,
-                      CUmemRangeHandleType /*type*/, unsigned long long /*flags*/) {
+// The stand-in has no memory but the library's own, which its registry describes.
+CUresult describe_pointer(unsigned /*count*/, CUpointer_attribute* /*names*/, void** /*values*/,
+                          CUdeviceptr /*address*/) {
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
+template <class... Arguments>
+CUresult refuse(Arguments... /*arguments*/) {
   return CUDA_ERROR_NOT_SUPPORTED;
 }
 
@@ -198,7 +204,13 @@ Functions memory_functions() {
           UNJAM_DRIVER_FUNCTION(cuMemSetAccess, grant_access),
           UNJAM_DRIVER_FUNCTION(cuMemExportToShareableHandle, export_physical),
           UNJAM_DRIVER_FUNCTION(cuMemImportFromShareableHandle, import_physical),
-          UNJAM_DRIVER_FUNCTION(cuMemGetHandleForAddressRange, export_range)};
+          UNJAM_DRIVER_FUNCTION(cuMemGetHandleForAddressRange, refuse),
+          UNJAM_DRIVER_FUNCTION(cuMemRetainAllocationHandle, refuse),
+          UNJAM_DRIVER_FUNCTION(cuPointerGetAttributes, describe_pointer),
+          UNJAM_DRIVER_FUNCTION(cuMemGetInfo, refuse),
+          UNJAM_DRIVER_FUNCTION(cuIpcGetMemHandle, refuse),
+          UNJAM_DRIVER_FUNCTION(cuIpcOpenMemHandle, refuse),
+          UNJAM_DRIVER_FUNCTION(cuIpcCloseMemHandle, refuse)};
 }
 
 bool can_access(int gpu, const void* address) {

@@ -113,7 +113,7 @@ namespace core = unjam::core;
 const void* core::daemon_kernel() { return &stand_in::kernels[0]; }
 const void* core::enqueue_kernel() { return &stand_in::kernels[1]; }
 const void* core::probe_kernel() { return &stand_in::kernels[2]; }
-core::u32 core::daemon_shared_bytes() { return 0; }
+core::u32 core::daemon_shared_bytes(u32 /*tile_bits*/) { return 0; }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* func, void** args) {
   stand_in::Queue& queue = stand_in::queue_of(config->stream);
@@ -223,6 +223,13 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned /*flags*/) {
   return cudaEventRecord(event, stream);
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const stand_in::Marker& marker = stand_in::marker_of(event);
+  const bool is_pending =
+      marker.valid() && marker.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+  return is_pending ? cudaErrorNotReady : cudaSuccess;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {

@@ -13,7 +13,6 @@ add_executable(
   plans_test.cpp
   policy_test.cpp
   exit_policy_test.cpp
-  revoke_test.cpp
   plan_switching_test.cpp
   stragglers_test.cpp
   topology_test.cpp

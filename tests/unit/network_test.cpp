@@ -115,7 +115,7 @@ struct LaneEnd {
     const u32 peer = 1 - shape.self;
     std::fill_n(shape.simple_slot(&staging[shape.staging_bytes()], 1, peer, shape.self, message),
                 4000, value);
-    shape.control(outbox.data(), 1, peer).slot_descriptors[message % kSlots] = 4000;
+    shape.control(outbox.data(), 1, peer).slot_bytes[message % kSlots] = 4000;
     shape.control(outbox.data(), 1, peer).simple_progress = pack(message + 1, 0);
     session.collect(lane_state, 0);
   }

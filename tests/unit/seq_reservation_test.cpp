@@ -23,18 +23,21 @@ TEST(Reservations, EveryReplayGivesTheSequenceNumbersThatTheHostWould) {
   take_seq(next, sum_of(77));
   const auto lane = std::make_unique<Lane>();
   SeqNum origin{};
-  SeqReservation reservation{lane.get(), &origin, next, {}};
+  SeqNum shared_next = next;
+  SeqReservation reservation{lane.get(), &origin, &shared_next, {}};
   std::vector<CallSpec> calls(50);
   for (u64 i = 0; i < calls.size(); ++i) {
     calls[i].operation = sum_of(i * i);
     add_to_reservation(reservation, calls[i]);
   }
   for (int replay = 0; replay < 3; ++replay) {
-    reserve_seqs(reservation);
+    reserve_seqs(reservation, 1);
     for (CallSpec call : calls) {
       resolve_seq(call);
       EXPECT_EQ(fields_of(call.seq), fields_of(take_seq(next, call.operation)));
     }
+    // The host goes on from there.
+    EXPECT_EQ(fields_of(take_seq(shared_next, sum_of(5))), fields_of(take_seq(next, sum_of(5))));
   }
 }
 

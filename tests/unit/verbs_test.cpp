@@ -252,7 +252,7 @@ struct ModelRank {
         delivered() == requested) {
       std::fill_n(shape().simple_slot(&staging[kShape.staging_bytes()], 0, peer, self, sent),
                   kShape.simple_slot_bytes, std::byte(sent));
-      control.slot_descriptors[sent++ % kSlots] = kShape.simple_slot_bytes;
+      control.slot_bytes[sent++ % kSlots] = kShape.simple_slot_bytes;
     }
     control.simple_progress = pack(sent, taken);
     if (sent % kMessagesInAWorkItem == 0) requested = sent / kMessagesInAWorkItem;

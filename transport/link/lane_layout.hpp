@@ -16,7 +16,9 @@ namespace unjam::core {
 
 constexpr u32 kSlots = 2;
 constexpr u32 kMaxChannels = 16;
-constexpr u32 kHeaderWords = 8;
+constexpr u32 kHeaderWords = 12;
+// The LL and direct protocols serve lanes of at most so many members.
+constexpr u32 kMaxFastMembers = 8;
 constexpr u32 kTagMessageWords = 3;
 constexpr u32 kMailboxTagMessages = 16;
 // The limit on members * ll_slot_bytes. In one step, a block receives up to that much into its
@@ -48,34 +50,26 @@ struct EdgeControl {
   u64 ll_progress;
   // High half: Simple messages that the writer has sent. Low half: those that it has taken.
   u64 simple_progress;
-  // Describes the message in each Simple slot. For the proxy, this is the message's size in bytes.
-  // Between local members, it says where the payload is:
-  // - 0: in the slot itself;
-  // - another multiple of 16: at that offset in the sender's exported buffers;
-  // - a shared_slot_descriptor(): in another receiver's slot;
-  // - kExportRevoked: nowhere any more.
-  std::array<u64, kSlots> slot_descriptors;
+  std::array<u64, kSlots>
+      slot_bytes;  // For the proxy: the size of the message in each Simple slot.
+  // These two are for the direct protocol. The first says whether the writer may be using the
+  // reader's buffers, and is flagged with the channel_seq.
+  u64 direct_state;
+  u64 withdrawn;  // The writer has failed, and wants its buffers back.
+  u64 arrival;    // 1 + the channel_seq whose Gate the writer has reached.
+  u64 padding;
 
   // Acknowledges delivery to remote members. Once the daemon has written all of a work item, it
   // stores delivery_of(channel_seq) in the outbox's entry for its own index. When a remote member
   // has acknowledged all that data, the proxy copies the value to the inbox's entry for that
-  // member. Neither entry needs slot descriptors, so the word is free.
-  UNJAM_PORTABLE u64& delivery() { return slot_descriptors[0]; }
+  // member. Neither entry needs sizes, so the word is free.
+  UNJAM_PORTABLE u64& delivery() { return slot_bytes[0]; }
 };
-static_assert(sizeof(EdgeControl) == 160);
+static_assert(sizeof(EdgeControl) == 256);
 
 UNJAM_PORTABLE constexpr u64 delivery_of(u32 channel_seq) { return u64{channel_seq} + 1; }
 // A final value of delivery(): the member's process has ended, so it needs nothing more.
 constexpr u64 kNothingOwed = ~u64{0};
-
-// A slot descriptor: the exporter has failed, and its buffers may hold anything by now.
-constexpr u64 kExportRevoked = ~u64{0};
-
-// The descriptor of a payload that is in the slot of the sender's `message` to `slot_owner`. It is
-// never a multiple of 16, which tells it from an export's offset.
-UNJAM_PORTABLE constexpr u64 shared_slot_descriptor(u32 slot_owner, u32 message) {
-  return pack(slot_owner, 1 + message % kSlots);
-}
 
 // The words that one member (the writer) keeps in another's inbox for tag matching.
 struct Mailbox {
@@ -140,17 +134,20 @@ struct LaneShape {
   UNJAM_PORTABLE constexpr u64 slot_count() const { return u64{kSlots} * channels * (members - 1); }
 };
 
-// A lane for a group's collectives. The inbox stays under 250 KiB. Staging stays within 6 MiB, so
+// A lane for a group's collectives. The inbox stays under 500 KiB. Staging stays within 6 MiB, so
 // that the staging of four ranks fits in one H100's L2. A fast network needs more; see group_lane.
 constexpr LaneShape collective_lane(u32 members, u32 self, bool tagged) {
   const u32 channels = members <= 8 ? kMaxChannels : 8;
   const u64 slots = u64{kSlots} * channels * max(members - 1, 1U);
+  // Only the LL protocol gains from the longer slots.
+  const u32 ll_bytes =
+      members > 2 && members <= kMaxFastMembers && !tagged ? kLlScratchBytes : 4096;
   return {static_cast<u8>(members),
           static_cast<u8>(self),
           static_cast<u8>(channels),
           tagged,
           0,
-          4096 / cuda::std::bit_ceil(members),
+          ll_bytes / cuda::std::bit_ceil(members),
           static_cast<u32>(6 * kMiB / slots / (4 * kKiB) * (4 * kKiB))};
 }
 
@@ -185,19 +182,6 @@ struct Peer {
   u32 tag_messages_sent;
   u32 tag_messages_taken;
   bool is_remote;
-  u64* exports_word = nullptr;  // In host memory; see Heaps::exports_word_of.
-  u64 known_exports = 0;        // A cached copy of *exports_word, once that is set.
-
-  // The base of the offsets of its exports. Call this only once it has exported something. The host
-  // has then set the word and will not change it, so channels that race here store the same value.
-  UNJAM_PORTABLE std::byte* exports() {
-    u64 base = device_atomic(known_exports).load(kRelaxed);
-    if (base == 0) {
-      base = system_atomic(*exports_word).load(kRelaxed);
-      device_atomic(known_exports).store(base, kRelaxed);
-    }
-    return cuda::std::bit_cast<std::byte*>(base);
-  }
 
   // The index under which `inbox` holds the edge from `self` to this member, whose index is
   // `index`. An inbox is indexed by sender, and an outbox by receiver.

@@ -6,9 +6,7 @@
 // link checks that all of them can go ahead, hands out plain pointers, and publishes the result.
 //
 // LL messages travel as flagged words and pass through scratch memory. Simple messages are read and
-// written in their slots, ordered by a release and an acquire. A Simple message may also be
-// *exported*: it stays in the sender's buffer, and the receiver reads it there. Or it may be
-// *shared*: it is written to one receiver's slot, and the other receivers read it there too.
+// written in their slots, ordered by a release and an acquire.
 
 #include <array>
 #include <utility>
@@ -54,16 +52,13 @@ struct Endpoint {
 struct Traffic {
   u32 send_bytes;
   u32 take_bytes;
-  // The sent message's slot descriptor, if this member writes descriptors. In the member's own
-  // entry, it is instead the address of an output to treat as a target.
-  u64 descriptor;
   u64 progress;  // The value of EdgeControl::simple_progress after this step.
 };
 
 // A link's state in the block's shared memory. Within a warp role, thread p handles peer p.
 struct LinkSpace {
-  alignas(16) std::array<std::byte, kLlScratchBytes> received;
-  alignas(16) std::array<std::byte, kLlScratchBytes> outgoing;
+  alignas(16) std::array<u64, kLlScratchBytes / 8> received;
+  alignas(16) std::array<u64, kLlScratchBytes / 8> outgoing;
   std::array<EdgeControl*, kMaxRanks> control_out;
   std::array<u8, kMaxRanks> sender;  // See Peer::from.
   std::array<EdgeCounts, kMaxRanks> counts;
@@ -72,8 +67,7 @@ struct LinkSpace {
   std::array<std::array<Traffic, kMaxRanks>, 2> traffic;
   std::array<const std::byte*, kMaxRanks> source;  // Valid once poll() has passed.
   std::array<std::byte*, kMaxRanks> target;
-  std::array<bool, kMaxRanks> has_descriptors;  // Whether the peer writes them in this work item.
-  std::array<u64*, kMaxRanks> slots_in;         // The first LL slot of each edge.
+  std::array<u64*, kMaxRanks> slots_in;  // The first LL slot of each edge.
   std::array<u64*, kMaxRanks> slots_out;
 };
 
@@ -106,8 +100,10 @@ class Link {
   UNJAM_PORTABLE Link(Block& block, LinkSpace& space, const Endpoint& end)
       : block_(block), space_(space), end_(end), shape_(end.shape) {}
 
-  // Loads the channel's saved counts. The caller syncs the block before the first step.
-  UNJAM_PORTABLE void open() {
+  UNJAM_PORTABLE const LaneShape& shape() const { return shape_; }
+
+  // Finds the edges' addresses. The channel need not have been claimed.
+  UNJAM_PORTABLE void locate() {
     for (u32 p = block_.thread_index(); p < shape_.members; p = next_index<Block>(p)) {
       // Pairs with the store in publish_ll_progress.
       const u64 progress = system_atomic(control_from(p).ll_progress).load(kRelaxed);
@@ -115,13 +111,17 @@ class Link {
       const u32 from = end_.peers[p].from(shape_.self, p);
       space_.control_out[p] = &shape_.control(inbox, end_.channel, from);
       space_.sender[p] = static_cast<u8>(from);
-      space_.counts[p] = end_.saved[p];
       space_.ll_progress[p] = progress;
-      space_.has_descriptors[p] = false;
       if (p == shape_.self) continue;
       space_.slots_in[p] = shape_.ll_slots(end_.inbox, end_.channel, p, shape_.self);
       space_.slots_out[p] = shape_.ll_slots(inbox, end_.channel, from, other_end(p, from));
     }
+  }
+
+  // Loads the channel's saved counts. The caller syncs the block before the first step.
+  UNJAM_PORTABLE void load_counts() {
+    for (u32 p = block_.thread_index(); p < shape_.members; p = next_index<Block>(p))
+      space_.counts[p] = end_.saved[p];
   }
 
   // Forgets the steps that have been set up. The caller syncs the block before it sets up another.
@@ -149,6 +149,8 @@ class Link {
   UNJAM_PORTABLE EdgeControl& control_from(u32 peer) const {
     return shape_.control(end_.inbox, end_.channel, peer);
   }
+
+  UNJAM_PORTABLE EdgeControl& control_to(u32 peer) const { return *space_.control_out[peer]; }
 
   // Waits until `peer` has finished with the header that the one for `channel_seq` will overwrite.
   UNJAM_PORTABLE Watch poll_header_room(u32 peer, u32 channel_seq) {
@@ -195,53 +197,16 @@ class Link {
   }
 
   // The post warps may still be in their fence when the other warps start the next step.
-  UNJAM_PORTABLE void commit_simple(bool writes_descriptors) {
+  UNJAM_PORTABLE void commit_simple() {
     for (u32 p = index_in_role(block_, WarpRole::kPost); p < shape_.members;
          p = next_index<Block>(p)) {
-      publish_simple_progress(p, writes_descriptors);
+      publish_simple_progress(p);
     }
     for (u32 p = block_.thread_index(); p < shape_.members; p = next_index<Block>(p)) {
       space_.counts[p].simple_sent = high_half(traffic_with(p).progress);
       space_.counts[p].simple_taken = low_half(traffic_with(p).progress);
     }
     side_ ^= 1;
-  }
-
-  // Shares a step's message to the local `peers`: it is written only to the slot of one of them,
-  // whose index is returned. The traffic over real links is the same, and the sender writes less.
-  // The slot must not be overwritten until all have read it, so the next two messages to any of
-  // these peers must go to all of them.
-  UNJAM_PORTABLE u32 share(u64 peers, u32 side) const {
-    const u64 later = peers & ~low_bits(shape_.self);
-    const u32 slot_owner = ctz(later != 0 ? later : peers);
-    for (u64 rest = peers & ~bit(slot_owner); rest != 0; rest = clear_lowest_bit(rest)) {
-      // publish_simple_progress fills in the message's number.
-      traffic_with(ctz(rest), side).descriptor = shared_slot_descriptor(slot_owner, 0);
-    }
-    return slot_owner;
-  }
-
-  // Returns a watch if an exporter has revoked what the block has just read. The step must then not
-  // be committed.
-  UNJAM_PORTABLE Watch poll_revokes() const {
-    for (u32 p = block_.thread_index(); p < shape_.members; p = next_index<Block>(p)) {
-      if (!space_.has_descriptors[p] || traffic_with(p).take_bytes == 0) continue;
-      u64& descriptor = next_descriptor_from(p);
-      if (load_after_reads(descriptor) == kExportRevoked)
-        return {&descriptor, kExportRevoked};  // Pairs with revoke.
-    }
-    return {};
-  }
-
-  // Waits until local peers have taken all messages, and so no longer read this member's buffers.
-  UNJAM_PORTABLE Watch poll_importers() const {
-    for (u32 p = block_.thread_index(); p < shape_.members; p = next_index<Block>(p)) {
-      if (p == shape_.self || !is_local(p)) continue;
-      u64& word = control_from(p).simple_progress;
-      const u64 seen = system_atomic(word).load(kAcquire);  // Pairs with publish_simple_progress.
-      if (low_half(seen) != space_.counts[p].simple_sent) return {&word, seen};
-    }
-    return {};
   }
 
   // Asks the proxy to confirm delivery. Call it once the work item has written all its data and the
@@ -268,17 +233,6 @@ class Link {
     return {};
   }
 
-  // For a member that fails while peers may still read its exports. The caller gets its buffers
-  // back at once, and a peer that reads them afterwards discards what it read.
-  UNJAM_PORTABLE void revoke() const {
-    for (u32 p = block_.thread_index(); p < shape_.members; p = next_index<Block>(p)) {
-      if (p == shape_.self || !is_local(p)) continue;
-      // Pair with poll_revokes.
-      for (u64& descriptor : control_to(p).slot_descriptors)
-        store_before_writes(descriptor, kExportRevoked);
-    }
-  }
-
   // Tells every peer how many work items this member has finished, and how many LL messages it has
   // taken.
   UNJAM_PORTABLE void report_progress(u32 finished_work_items) {
@@ -287,37 +241,31 @@ class Link {
     }
   }
 
-  // The remaining public functions are for the LL fast path, which moves messages a word at a time
-  // and counts them later. `ahead` is the number of messages moved on the edge but not yet counted.
+  // The LL protocol also uses the remaining public functions, to move messages a word at a time.
 
   UNJAM_PORTABLE void count_ll(u32 peer, u32 sent, u32 taken) {
     space_.counts[peer].ll_sent += sent;
     space_.counts[peer].ll_taken += taken;
   }
 
-  UNJAM_PORTABLE Watch poll_ll_room(u32 peer, u32 ahead) {
-    const u32 message = space_.counts[peer].ll_sent + ahead;
+  UNJAM_PORTABLE Watch poll_ll_room(u32 peer) {
+    const u32 message = space_.counts[peer].ll_sent;
     return poll_ll_progress(peer, [&](u64 seen) { return message - low_half(seen) < kSlots; });
   }
 
-  UNJAM_PORTABLE LlSlot slot_from(u32 peer, u32 ahead) const {
-    return LlSlot::of(space_.slots_in[peer], shape_.ll_slot_bytes,
-                      space_.counts[peer].ll_taken + ahead);
+  // The slots of the next messages.
+  UNJAM_PORTABLE LlSlot slot_from(u32 peer) const {
+    return LlSlot::of(space_.slots_in[peer], shape_.ll_slot_bytes, space_.counts[peer].ll_taken);
   }
-  UNJAM_PORTABLE LlSlot slot_to(u32 peer, u32 ahead) const {
-    return LlSlot::of(space_.slots_out[peer], shape_.ll_slot_bytes,
-                      space_.counts[peer].ll_sent + ahead);
+  UNJAM_PORTABLE LlSlot slot_to(u32 peer) const {
+    return LlSlot::of(space_.slots_out[peer], shape_.ll_slot_bytes, space_.counts[peer].ll_sent);
   }
 
  private:
   UNJAM_PORTABLE Traffic& traffic_with(u32 peer) const { return traffic_with(peer, side_); }
-  UNJAM_PORTABLE EdgeControl& control_to(u32 peer) const { return *space_.control_out[peer]; }
   // Whether the peer is a remote member, and not an unused entry of the lane.
   UNJAM_PORTABLE bool has_proxy(u32 peer) const {
     return !is_local(peer) && &control_to(peer) != &control_from(peer);
-  }
-  UNJAM_PORTABLE u64& next_descriptor_from(u32 peer) const {
-    return control_from(peer).slot_descriptors[space_.counts[peer].simple_taken % kSlots];
   }
   UNJAM_PORTABLE u32 other_end(u32 peer, u32 end) const { return peer + shape_.self - end; }
 
@@ -328,7 +276,7 @@ class Link {
         .store(pack(finished_work_items, space_.counts[peer].ll_taken), kRelaxed);
   }
 
-  UNJAM_PORTABLE void publish_simple_progress(u32 peer, bool writes_descriptors) {
+  UNJAM_PORTABLE void publish_simple_progress(u32 peer) {
     Traffic& done = traffic_with(peer);
     const u32 send_bytes = std::exchange(done.send_bytes, 0);
     const u32 take_bytes = std::exchange(done.take_bytes, 0);
@@ -340,16 +288,10 @@ class Link {
       if (take_bytes != 0) progress.store(done.progress, kFencedRelease);
       return;
     }
-    if (writes_descriptors || !is_local(peer)) {
-      u64 descriptor = done.descriptor;
-      if (descriptor % 16 != 0) {
-        const u32 slot_owner = high_half(descriptor);
-        descriptor =
-            shared_slot_descriptor(slot_owner, high_half(traffic_with(slot_owner).progress) - 1);
-      }
-      // Published by the release below. Read by poll_simple or ProxyLaneState::collect_simple.
-      system_atomic(control.slot_descriptors[(high_half(done.progress) - 1) % kSlots])
-          .store(is_local(peer) ? descriptor : send_bytes, kRelaxed);
+    if (!is_local(peer)) {
+      // Published by the release below. Read by ProxyLaneState::collect_simple.
+      system_atomic(control.slot_bytes[(high_half(done.progress) - 1) % kSlots])
+          .store(send_bytes, kRelaxed);
     }
     progress.store(done.progress, kRelease);
   }
@@ -364,9 +306,9 @@ class Link {
   }
 
   UNJAM_PORTABLE Watch poll_ll(u32 peer) {
-    space_.source[peer] = &space_.received[scratch_at(peer, 0)];
-    space_.target[peer] = &space_.outgoing[scratch_at(peer, 0)];
-    return traffic_with(peer).send_bytes != 0 ? poll_ll_room(peer, 0) : Watch{};
+    space_.source[peer] = reinterpret_cast<std::byte*>(&space_.received[scratch_at(peer, 0)]);
+    space_.target[peer] = reinterpret_cast<std::byte*>(&space_.outgoing[scratch_at(peer, 0)]);
+    return traffic_with(peer).send_bytes != 0 ? poll_ll_room(peer) : Watch{};
   }
 
   UNJAM_PORTABLE Watch poll_simple(u32 peer, u32 tries) {
@@ -376,7 +318,6 @@ class Link {
     const EdgeCounts counts = space_.counts[peer];
     next.progress =
         pack(counts.simple_sent + (sends ? 1 : 0), counts.simple_taken + (takes ? 1 : 0));
-    if (peer == shape_.self) space_.target[peer] = cuda::std::bit_cast<std::byte*>(next.descriptor);
     if (!sends && !takes) return {};
     // Compute the addresses first, to overlap that work with the peer's fence.
     const u32 self = shape_.self;
@@ -395,18 +336,6 @@ class Link {
       if (!is_full && !(takes && counts.simple_taken == high_half(seen))) break;
       if (polls == tries) return {&word, seen};
     }
-    if (!takes || !space_.has_descriptors[peer]) return {};
-    u64& descriptor_word = next_descriptor_from(peer);
-    const u64 descriptor =
-        system_atomic(descriptor_word).load(kRelaxed);  // Ordered by the acquire above.
-    if (descriptor == kExportRevoked) return {&descriptor_word, descriptor};
-    if (descriptor % 16 != 0) {
-      const u32 slot_owner = high_half(descriptor);
-      space_.source[peer] = shape_.simple_slot(space_.counts[slot_owner].staging, end_.channel,
-                                               peer, slot_owner, low_half(descriptor) - 1);
-    } else if (descriptor != 0) {
-      space_.source[peer] = end_.peers[peer].exports() + descriptor;
-    }
     return {};
   }
 
@@ -424,17 +353,16 @@ class Link {
   }
 
   UNJAM_PORTABLE u32 scratch_at(u32 peer, u32 offset) const {
-    return peer * shape_.ll_slot_bytes + offset;
+    return (peer * shape_.ll_slot_bytes + offset) / 8;
   }
 
   UNJAM_PORTABLE Watch receive_ll() {
     Watch watch;
     for_ll_payload([&](u32 peer, u32 offset) {
       if (watch || offset >= traffic_with(peer).take_bytes) return false;
-      const LlSlot slot = slot_from(peer, 0);
+      const LlSlot slot = slot_from(peer);
       const WordPair pair = slot.load(offset);
-      const u64 word = LlSlot::payload_of(pair);
-      memcpy(__builtin_assume_aligned(&space_.received[scratch_at(peer, offset)], 8), &word, 8);
+      space_.received[scratch_at(peer, offset)] = LlSlot::payload_of(pair);
       if (!belongs_to(pair[1], slot.message)) watch = {slot.at(offset) + 1, pair[1]};
       if (!belongs_to(pair[0], slot.message)) watch = {slot.at(offset), pair[0]};
       return true;
@@ -445,12 +373,9 @@ class Link {
   UNJAM_PORTABLE void send_ll() {
     for_ll_payload([&](u32 peer, u32 offset) {
       const u32 bytes = traffic_with(peer).send_bytes;
-      u64 word = 0;
-      if (offset < bytes) {
-        memcpy(&word, __builtin_assume_aligned(&space_.outgoing[scratch_at(peer, offset)], 8), 8);
-      }
+      const u64 word = offset < bytes ? space_.outgoing[scratch_at(peer, offset)] : 0;
       if (bytes == 0) return false;
-      const LlSlot slot = slot_to(peer, 0);
+      const LlSlot slot = slot_to(peer);
       if (offset >= bytes && !fills_whole_slot(slot.message)) return false;
       slot.store(offset, word);
       return true;

@@ -38,6 +38,12 @@ CudaDriver load_driver() {
   look_up(driver.export_handle, "cuMemExportToShareableHandle");
   look_up(driver.import_handle, "cuMemImportFromShareableHandle");
   look_up(driver.export_range, "cuMemGetHandleForAddressRange");
+  look_up(driver.retain_handle, "cuMemRetainAllocationHandle");
+  look_up(driver.pointer_get_attributes, "cuPointerGetAttributes");
+  look_up(driver.memory_get_info, "cuMemGetInfo");
+  look_up(driver.ipc_get_handle, "cuIpcGetMemHandle");
+  look_up(driver.ipc_open, "cuIpcOpenMemHandle");
+  look_up(driver.ipc_close, "cuIpcCloseMemHandle");
   return driver;
 }
 

@@ -28,6 +28,12 @@ struct CudaDriver {
   decltype(&cuMemExportToShareableHandle) export_handle;
   decltype(&cuMemImportFromShareableHandle) import_handle;
   decltype(&cuMemGetHandleForAddressRange) export_range;
+  decltype(&cuMemRetainAllocationHandle) retain_handle;
+  decltype(&cuPointerGetAttributes) pointer_get_attributes;
+  decltype(&cuMemGetInfo) memory_get_info;
+  decltype(&cuIpcGetMemHandle) ipc_get_handle;
+  decltype(&cuIpcOpenMemHandle) ipc_open;
+  decltype(&cuIpcCloseMemHandle) ipc_close;
 };
 
 const CudaDriver& cuda_driver();

@@ -12,6 +12,7 @@
 
 #include "base/fail.hpp"
 #include "transport/memory/cuda_driver.hpp"
+#include "transport/memory/cuda_ipc.hpp"
 #include "transport/memory/memory.hpp"
 #include "transport/memory/registered_space.hpp"
 
@@ -79,10 +80,19 @@ class CudaSpace final : public AddressSpace {
     map(offset, bytes, *own(raw));
   }
 
-  void release(u64 offset, u64 bytes) override {
+  // Undoes an import.
+  void release(u64 offset, u64 bytes) {
     const CudaScope scope(context_);
     cuda_driver().unmap(base_ + offset, bytes);
     std::erase(mapped_, std::pair(offset, bytes));
+  }
+
+  // The file of the cuMem allocation that is mapped at `address`.
+  static File open_at(u64 address) {
+    CUmemGenericAllocationHandle raw = 0;
+    check_cuda(cuda_driver().retain_handle(&raw, std::bit_cast<void*>(address)),
+               "share GPU memory");
+    return open(own(raw));
   }
 
  private:
@@ -250,15 +260,57 @@ class CudaMemory final : public Memory {
     return make_registered_space(context_);
   }
 
-  u64 export_span() const override { return span_within_limit(64 * kKiB * kMiB, 64); }
+  std::optional<MemoryPiece> piece_at(u64 address) const override {
+    const std::optional<Attributes> found = attributes_of(address);
+    if (!found) return std::nullopt;
+    const auto& [id, range_start, range_bytes, start, bytes, handle_types, has_ipc, ordinal] =
+        *found;
+    if (has_ipc != 0) return MemoryPiece{id, range_start, range_bytes, range_start, range_bytes};
+    if ((handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) == 0) return std::nullopt;
+    return MemoryPiece{id, start, bytes, range_start, range_bytes};
+  }
 
-  // Many contexts in one process could otherwise take all of its addresses.
-  std::shared_ptr<AddressSpace> reserve_for_exports(u64 /*heap_id*/) override {
-    constexpr long kMaxSpans = 256;
-    static const auto* const census = new std::shared_ptr<int>(std::make_shared<int>());
-    if (census->use_count() > kMaxSpans) fail(Code::kOutOfMemory, "too many ranks lend memory");
-    return {new CudaSpace(context_, device_, Where::kDevice, export_span()),
-            [counted = *census](const CudaSpace* space) { delete space; }};
+  File share(SharedPiece& shared) override {
+    const CudaScope scope(context_);
+    const std::optional<Attributes> found = attributes_of(shared.piece.start);
+    if (!found || found->has_ipc == 0) return CudaSpace::open_at(shared.piece.start);
+    CUipcMemHandle handle{};
+    check_cuda(cuda_driver().ipc_get_handle(&handle, shared.piece.start), "share GPU memory");
+    shared.ipc_handle = std::bit_cast<decltype(shared.ipc_handle)>(handle);
+    return {};
+  }
+
+  u64 free_bytes() const override {
+    const CudaScope scope(context_);
+    std::size_t free = 0;
+    std::size_t total = 0;
+    return cuda_driver().memory_get_info(&free, &total) == CUDA_SUCCESS ? free : 0;
+  }
+
+  std::shared_ptr<void> import(const SharedPiece& shared, const File* file,
+                               std::shared_ptr<void> held_until_unmapped) override {
+    const MemoryPiece& piece = shared.piece;
+    if (shared.process == memory_owner_key() && shared.device == id_)
+      return {held_until_unmapped, std::bit_cast<void*>(piece.start)};
+    if (file == nullptr) return open_ipc_handle(context_, shared, std::move(held_until_unmapped));
+
+    std::erase_if(ranges_, [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<CudaSpace>& known =
+        ranges_[{shared.process, piece.range_start, piece.range_bytes}];
+    std::shared_ptr<CudaSpace> range = known.lock();
+    if (!range) {
+      // Under a limit on the address space, the program needs the addresses more.
+      if (span_within_limit(piece.range_bytes, 64) != piece.range_bytes)
+        fail(Code::kOutOfMemory, "cannot map a peer's memory{}", describe_address_limit());
+      known = range =
+          std::make_shared<CudaSpace>(context_, device_, Where::kDevice, piece.range_bytes);
+    }
+    const u64 offset = piece.start - piece.range_start;
+    range->import(offset, piece.bytes, *file);
+    return {range->base() + offset,
+            [range, offset, bytes = piece.bytes, held = std::move(held_until_unmapped)](void*) {
+              range->release(offset, bytes);
+            }};
   }
 
   DeviceId id() const override { return id_; }
@@ -279,6 +331,45 @@ class CudaMemory final : public Memory {
   }
 
  private:
+  struct Attributes {
+    u64 id;
+    u64 range_start;
+    u64 range_bytes;
+    u64 mapping_start;
+    u64 mapping_bytes;
+    u64 handle_types;
+    int has_ipc;
+    int ordinal;
+  };
+
+  // Empty unless the address is mapped, and on this GPU. It needs no current context.
+  std::optional<Attributes> attributes_of(u64 address) const {
+    Attributes found{};
+    unsigned type = 0;
+    std::array names{CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                     CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                     CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                     CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+                     CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+                     CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
+                     CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                     CU_POINTER_ATTRIBUTE_MEMORY_TYPE};
+    std::array<void*, names.size()> values{&found.id,
+                                           &found.range_start,
+                                           &found.range_bytes,
+                                           &found.mapping_start,
+                                           &found.mapping_bytes,
+                                           &found.handle_types,
+                                           &found.has_ipc,
+                                           &found.ordinal,
+                                           &type};
+    const bool is_known = cuda_driver().pointer_get_attributes(
+                              names.size(), names.data(), values.data(), address) == CUDA_SUCCESS;
+    const bool is_ours = type == CU_MEMORYTYPE_DEVICE && found.ordinal == device_ && found.id != 0;
+    return is_known && is_ours ? std::optional(found) : std::nullopt;
+  }
+
   u64 whole_grains(u64 wanted) const {
     if (wanted > total_bytes_) {
       fail(Code::kOutOfMemory, "cannot allocate {} bytes of memory: GPU {} has {}", wanted, device_,
@@ -293,6 +384,8 @@ class CudaMemory final : public Memory {
   DeviceId id_{};
   u64 total_bytes_ = 0;
   std::map<DeviceId, bool> is_reachable_;  // For each GPU that the process sees.
+  // Mirrors of peers' address ranges, by their processes, starts and sizes. For import() alone.
+  std::map<std::array<u64, 3>, std::weak_ptr<CudaSpace>> ranges_;
 };
 
 }  // namespace

@@ -28,7 +28,6 @@ Heaps::Heaps(Memory& memory, OobChannel& oob, int rank, int size)
       oob_(oob),
       rank_(rank),
       size_(size),
-      exports_words_(memory.allocate_pinned(size * sizeof(u64))),
       device_(*this, Where::kDevice),
       host_(std::in_place, *this, Where::kHost) {}
 
@@ -135,23 +134,6 @@ void Heaps::handle(int peer, msg::Segment segment) {
 void Heaps::handle(int peer, const msg::SegmentMapped& mapped) {
   const std::lock_guard lock(mutex_);
   heap(mapped.where).accepted[peer] = mapped.end;
-}
-
-void Heaps::map_export(int rank, u64 offset, u64 bytes, const File& buffer) {
-  const std::lock_guard mapping(mapping_);
-  std::shared_ptr<AddressSpace>& space = exports_[rank];
-  if (!space) {
-    space = memory_.reserve_for_exports(mix(~job_key_, rank));
-    // Read by Peer::exports, after the exporter has heard of the mapping.
-    system_atomic(*exports_word_of(rank)).store(reinterpret_cast<u64>(space->base()), kRelaxed);
-  }
-  space->import(offset, bytes, buffer);
-  release_peer_memory();
-}
-
-void Heaps::unmap_export(int rank, u64 offset, u64 bytes) {
-  const std::lock_guard mapping(mapping_);
-  exports_.at(rank)->release(offset, bytes);
 }
 
 void Heaps::map_delivered() {

@@ -70,13 +70,6 @@ class Heaps {
   // Maps the segments that have been delivered, and tells their owners.
   void map_delivered();
 
-  // Where the daemon finds the addresses for what `rank` exports, which are reserved at its first
-  // export.
-  u64* exports_word_of(int rank) const { return static_cast<u64*>(exports_words_.get()) + rank; }
-  // The first throws.
-  void map_export(int rank, u64 offset, u64 bytes, const File& buffer);
-  void unmap_export(int rank, u64 offset, u64 bytes);
-
  private:
   struct View {
     std::shared_ptr<AddressSpace> space;
@@ -108,8 +101,6 @@ class Heaps {
   mutable std::mutex mutex_;
   std::deque<std::pair<int, msg::Segment>> delivered_;
   u64 device_bytes_ = 0;
-  std::shared_ptr<void> exports_words_;
-  std::map<int, std::shared_ptr<AddressSpace>> exports_;  // By exporter; under mapping_.
   Heap device_;
   std::optional<Heap> host_;            // Never empty.
   bool registers_host_memory_ = false;  // Under mapping_.

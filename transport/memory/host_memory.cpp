@@ -3,10 +3,15 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include <bit>
 #include <map>
 #include <mutex>
+#include <random>
+#include <set>
 
+#include "base/bits.hpp"
 #include "base/fail.hpp"
+#include "base/per_process.hpp"
 #include "transport/memory/address_range.hpp"
 #include "transport/memory/memory.hpp"
 #include "transport/memory/memory_file.hpp"
@@ -37,23 +42,18 @@ class MemfdSpace final : public AddressSpace {
     return segment;
   }
 
+  // Several ranks of the process may import the same segment.
   void import(u64 offset, u64 bytes, const File& segment) override {
     const std::lock_guard lock(mutex_);
-    if (importers_[offset] == 0) range_.map(offset, bytes, segment);
-    ++importers_[offset];
-  }
-
-  void release(u64 offset, u64 /*bytes*/) override {
-    const std::lock_guard lock(mutex_);
-    if (--importers_[offset] != 0) return;
-    importers_.erase(offset);
-    range_.unmap(offset);
+    if (mapped_.contains(offset)) return;
+    range_.map(offset, bytes, segment);
+    mapped_.insert(offset);
   }
 
  private:
   std::mutex mutex_;
   AddressRange range_{kHeapSpan};
-  std::map<u64, u32> importers_;  // By offset.
+  std::set<u64> mapped_;  // The segments' offsets.
 };
 
 class HostMemory final : public Memory {
@@ -84,9 +84,17 @@ class HostMemory final : public Memory {
     if (!space) spaces[heap_id] = space = std::make_shared<MemfdSpace>();
     return space;
   }
-  u64 export_span() const override { return kHeapSpan; }
-  std::shared_ptr<AddressSpace> reserve_for_exports(u64 heap_id) override {
-    return reserve(Where::kDevice, heap_id);
+
+  std::shared_ptr<void> import(const SharedPiece& shared, const File* file,
+                               std::shared_ptr<void> held_until_unmapped) override {
+    if (shared.process == memory_owner_key())
+      return {held_until_unmapped, std::bit_cast<void*>(shared.piece.start)};
+    if (file == nullptr) fail(Code::kSystem, "cannot receive a peer's memory: too many open files");
+    const std::shared_ptr<void> mapping = map_anonymous(shared.piece.bytes);
+    map_file(mapping.get(), shared.piece.bytes, *file);
+    return {std::make_shared<std::array<std::shared_ptr<void>, 2>>(
+                std::array{std::move(held_until_unmapped), mapping}),
+            mapping.get()};
   }
   bool segments_start_zeroed() const override { return true; }
 
@@ -96,6 +104,13 @@ class HostMemory final : public Memory {
 };
 
 }  // namespace
+
+u64 memory_owner_key() {
+  struct ProcessKey {
+    u64 value = pack(std::random_device()(), std::random_device()());
+  };
+  return per_process<ProcessKey>().value;
+}
 
 std::unique_ptr<Memory> make_host_memory() { return std::make_unique<HostMemory>(); }
 

@@ -18,7 +18,7 @@ enum class Where : u8 { kDevice, kHost };
 constexpr u64 kSegmentGrain = 2 * kMiB;
 constexpr u64 kHeapSpan = 8192 * kMiB;
 
-// Addresses for one rank's heap, into which segments are mapped as it grows, or for its exports.
+// Addresses for one rank's heap, into which segments are mapped as it grows.
 class AddressSpace {
  public:
   virtual ~AddressSpace() = default;
@@ -26,8 +26,6 @@ class AddressSpace {
   // Maps new memory, and returns the handle by which other processes can.
   virtual File create(u64 offset, u64 bytes) = 0;
   virtual void import(u64 offset, u64 bytes, const File& segment) = 0;
-  // Undoes an import.
-  virtual void release(u64 offset, u64 bytes) = 0;
 };
 
 using DeviceId = std::array<char, 16>;
@@ -47,6 +45,28 @@ struct Exportable {
   std::function<File()> open;  // Throws.
 };
 
+// The unit in which peers map a buffer: an allocation, or one mapping in a range of addresses.
+struct MemoryPiece {
+  u64 id;  // Never reused, unlike the address.
+  u64 start;
+  u64 bytes;
+  u64 range_start;  // A peer maps the pieces of one range at the same offsets.
+  u64 range_bytes;
+
+  bool operator==(const MemoryPiece&) const = default;
+};
+
+// What a peer needs to map a MemoryPiece, beside a file.
+struct SharedPiece {
+  MemoryPiece piece;
+  u64 process;  // The owner's memory_owner_key().
+  DeviceId device;
+  std::array<char, 64> ipc_handle;  // Used if there is no file.
+};
+
+// Tells processes apart, even those of different containers.
+u64 memory_owner_key();
+
 class Memory {
  public:
   virtual ~Memory() = default;
@@ -64,9 +84,18 @@ class Memory {
   virtual std::shared_ptr<AddressSpace> reserve_registered(u64 heap_id) {
     return reserve(Where::kHost, heap_id);
   }
-  virtual u64 export_span() const = 0;
-  virtual std::shared_ptr<AddressSpace> reserve_for_exports(u64 heap_id) = 0;
   virtual bool segments_start_zeroed() const { return false; }
+
+  // For memory that the program has allocated by itself: the piece that holds `address`, if peers
+  // can map it.
+  virtual std::optional<MemoryPiece> piece_at(u64 /*address*/) const { return std::nullopt; }
+  // Returns the piece's file, or else fills in its ipc_handle. Throws.
+  virtual File share(SharedPiece& /*shared*/) { return {}; }
+  virtual u64 free_bytes() const { return 0; }
+  // Maps a peer's piece for as long as the result is kept, or throws. The unmapping may be put off,
+  // and `held_until_unmapped` is released after it, on any thread.
+  virtual std::shared_ptr<void> import(const SharedPiece& shared, const File* file,
+                                       std::shared_ptr<void> held_until_unmapped) = 0;
 
   virtual DeviceId id() const = 0;
   virtual std::optional<PciSlot> pci_slot() const { return std::nullopt; }

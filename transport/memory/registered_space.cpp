@@ -47,7 +47,6 @@ class RegisteredSpace final : public AddressSpace {
   }
 
   // Only exported buffers are released one by one, and those are never on the host.
-  void release(u64 /*offset*/, u64 /*bytes*/) override {}
 
  private:
   CUcontext context_;

@@ -14,7 +14,7 @@
 namespace unjam::core {
 
 // Changes whenever ranks of different builds could no longer work together.
-constexpr u32 kProtocol = 17;
+constexpr u32 kProtocol = 18;
 
 struct Identity {
   u32 rank;

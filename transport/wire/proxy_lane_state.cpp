@@ -136,7 +136,7 @@ void ProxyLaneState::collect_simple(u32 member, u32 channel, Collected& done, Re
   }
   for (; done.simple_sent != high_half(progress); ++done.simple_sent) {
     const std::byte* const slot = slot_of(member, channel, done.simple_sent, true);
-    const u32 bytes = low_half(load_word(control.slot_descriptors[done.simple_sent % kSlots]));
+    const u32 bytes = low_half(load_word(control.slot_bytes[done.simple_sent % kSlots]));
     for (u32 at = 0; at < bytes; at += kMaxFrameBytes) {
       const u32 length = std::min(bytes - at, kMaxFrameBytes);
       pieces.push_back({{layout_.key, done.simple_sent, at, channel, at + length == bytes},
