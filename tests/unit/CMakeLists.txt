@@ -17,7 +17,10 @@ add_executable(
   stragglers_test.cpp
   topology_test.cpp
   verbs_test.cpp
-  working_set_test.cpp)
+  working_set_test.cpp
+  direct_plans_test.cpp
+  mapping_limits_test.cpp
+  withdrawal_test.cpp)
 target_link_libraries(unjam_unit_tests PRIVATE unjam_daemon unjam_diagnosis unjam_topology
                                                GTest::gmock_main)
 target_compile_options(unjam_unit_tests PRIVATE -O0)

@@ -28,7 +28,7 @@ void expect_bits_of_single_elements(DataType type, ReduceOp op, u16 members, u32
   }
   const std::byte after = data[0].back();
   const u64 peers = bit(members) - 2;
-  const Transfer transfer{own, own, peers, {}, 0, count * u32{sizeof(T)}, Action::kFinish};
+  const Transfer transfer{own, own, peers, {}, 0, 0, count * u32{sizeof(T)}, Action::kFinish};
   const ReduceParams reduce_params{type, op, members, nullptr};
   const Step step{&transfer, sources.data(), nullptr, 1, 0, reduce_params, false, nullptr};
 
@@ -76,6 +76,7 @@ double mean_along_a_chain(DataType type, const std::vector<T>& inputs) {
                             bytes,
                             bit(1),
                             move.partials,
+                            0,
                             0,
                             sizeof(T),
                             move.action};

@@ -28,7 +28,8 @@ std::array<u32, kLaunchSlots> blocks_that_stay(const std::array<u32, kLaunchSlot
     args.launch_slot = launch_slot;
     for (u32 i = 0; i < resident_blocks.at(launch_slot); ++i) {
       ExitPolicy& block =
-          blocks.emplace_back(launch_slot, ExitPolicy(spaces.emplace_back(), args)).second;
+          blocks.emplace_back(launch_slot, ExitPolicy(spaces.emplace_back(), args, args.first.call))
+              .second;
       block.begin(kNow, 0);
       EXPECT_FALSE(block.should_exit(kNow, false, true));
     }

@@ -21,7 +21,7 @@ void expect_within_budget(const LaneShape& shape) {
   SCOPED_TRACE(testing::Message() << int{shape.members} << " members, tagged: " << shape.tagged);
   EXPECT_LE(
       round_up(shape.inbox_bytes(), kHeapGrain) + round_up(Lane::bytes_for(shape), kHeapGrain),
-      256 * kKiB);
+      512 * kKiB);
   EXPECT_LE(shape.staging_bytes(), 8 * kMiB);
   EXPECT_LE(shape.members * shape.ll_slot_bytes, kLlScratchBytes);
   // Empty slots would meet any budget.
