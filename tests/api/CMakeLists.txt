@@ -4,7 +4,6 @@ unjam_add_suites(
   collectives_test.cpp
   departures_test.cpp
   extents_test.cpp
-  fast_path_test.cpp
   failures_test.cpp
   graphs_test.cpp
   groups_test.cpp
@@ -14,9 +13,11 @@ unjam_add_suites(
   lifetime_test.cpp
   lists_test.cpp
   many_groups_test.cpp
+  mappings_test.cpp
   matching_test.cpp
   numbers_test.cpp
   nvtx_test.cpp
+  protocols_test.cpp
   queue_test.cpp
   refusals_test.cpp
   registered_buffers_test.cpp

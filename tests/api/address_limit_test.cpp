@@ -39,8 +39,10 @@ class Headroom {
   rlimit limit_{};
 };
 
-const Job kFourProcesses{
-    .ranks = 4, .launch = Launch::kProcesses, .settings = {{"UNJAM_LEND", "1"}}, .joined = false};
+const Job kFourProcesses{.ranks = 4,
+                         .launch = Launch::kProcesses,
+                         .settings = {{"UNJAM_LEND", "1"}, {"UNJAM_ALGO", "two_shot"}},
+                         .joined = false};
 
 TEST_P(AddressLimit, FourRanksGrowTheirHeapsAndExportInFourGibibytes) {
   run_job(kFourProcesses, [](RankFixture& rank) {
@@ -60,8 +62,9 @@ TEST_P(AddressLimit, FourRanksGrowTheirHeapsAndExportInFourGibibytes) {
       }
       return buffers;
     };
-    EXPECT_TRUE(eventually([&] { return imported() > std::ssize(groups) * (rank.size() - 1); }));
-    rank.host_barrier();  // Exports end with their groups.
+    // The rank's own block, and each peer's once for all groups.
+    EXPECT_TRUE(eventually([&] { return imported() == rank.size(); }));
+    rank.host_barrier();  // Exports end with their contexts.
   });
 }
 

@@ -1,13 +1,15 @@
-// Large calls on buffers from Context::allocate, which peers read in place.
+// Large calls on buffers from Context::allocate, which peers map.
 
 #include <cstdint>
 #include <fstream>
 #include <optional>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "tests/support/harness.hpp"
+#include "tests/support/protocols.hpp"
 
 namespace unjam::test {
 namespace {
@@ -15,8 +17,7 @@ namespace {
 SUITE_ON_CPU_AND_CUDA(RegisteredBuffers);
 SUITE_ON_CPU(ExportedPages);
 
-// Counts of uint32. The first is long enough for a sender to export, and for chunks of more than a
-// slot.
+// Counts of uint32. The first has several chunks, and does not fit a sender's slots.
 constexpr std::size_t kLongExport = 7 * kMiB / 4;
 constexpr std::size_t kShortExport = 40'000;
 
@@ -25,11 +26,9 @@ Job exporting_job(int ranks, Variables settings = {}, Launch launch = Launch::kT
   return {.ranks = ranks, .launch = launch, .settings = settings};
 }
 
-// Peers map a buffer some time after its first use.
+// For a plan that the direct protocol can stand in for.
 void use_until_exported(RankFixture& rank, const Group& group, const Call& call) {
-  MUST(complete(group, call));
-  std::this_thread::sleep_for(kPause);
-  rank.host_barrier();
+  repeat_until_direct(rank, [&] { MUST(complete(group, call)); });
 }
 
 void try_exporting(RankFixture& rank, const Shape& shape) {
@@ -41,8 +40,10 @@ void try_exporting(RankFixture& rank, const Shape& shape) {
 }
 
 void export_all_blocks(RankFixture& rank) {
-  use_until_exported(rank, rank.world(),
-                     CheckedCall(rank, rank.world(), {.count = kLongExport}).call());
+  // An all-to-all has only the one_shot plan. Later buffers lie in the same block of the arena.
+  const CheckedCall checked(rank, rank.world(),
+                            {.collective = Collective::kAllToAll, .count = kShortExport});
+  use_until_exported(rank, rank.world(), checked.call());
 }
 
 // A block of Context::allocate, even in a CUDA process.
@@ -86,21 +87,23 @@ TEST_P(RegisteredBuffers, EveryCollectiveUnderEveryPlan) {
 }
 
 TEST_P(RegisteredBuffers, LongCallsPreemptedAfterEveryStep) {
-  run_job(exporting_job(3, {{"UNJAM_POLICY", "every_step"}}), [](RankFixture& rank) {
-    export_all_blocks(rank);
-    for (const Collective collective :
-         {Collective::kAllReduce, Collective::kBroadcast, Collective::kReduce}) {
-      try_exporting(rank,
-                    {.collective = collective, .count = kLongExport, .peer = 2, .in_place = true});
-    }
-    try_exporting(
-        rank,
-        {.collective = Collective::kAllGather, .count = kLongExport / 3 / 4 * 4, .in_place = true});
-  });
+  run_job(exporting_job(3, {{"UNJAM_POLICY", "every_step"}, {"UNJAM_ALGO", "two_shot"}}),
+          [](RankFixture& rank) {
+            export_all_blocks(rank);
+            for (const Collective collective :
+                 {Collective::kAllReduce, Collective::kBroadcast, Collective::kReduce}) {
+              try_exporting(
+                  rank,
+                  {.collective = collective, .count = kLongExport, .peer = 2, .in_place = true});
+            }
+            try_exporting(rank, {.collective = Collective::kAllGather,
+                                 .count = kLongExport / 3 / 4 * 4,
+                                 .in_place = true});
+          });
 }
 
-TEST_P(RegisteredBuffers, OnlySomeMembersExport) {
-  run_job(exporting_job(3), [](RankFixture& rank) {
+TEST_P(RegisteredBuffers, OnlyOneMemberIsShifted) {
+  run_job(exporting_job(3, {{"UNJAM_ALGO", "two_shot"}}), [](RankFixture& rank) {
     export_all_blocks(rank);
     const std::size_t shift = rank.index() == 1 ? 4 : 0;
     try_exporting(
@@ -165,41 +168,45 @@ void await_mappings(std::size_t count) {
   while (mapped_exports().size() != count) std::this_thread::sleep_for(5ms);
 }
 
-TEST_P(ExportedPages, AreReadInPlaceAndGoWithTheBuffer) {
+TEST_P(ExportedPages, AreUsedInPlaceAndGoWithTheBuffer) {
   run_job(exporting_job(2, {{"UNJAM_ALGO", "two_shot"}}, Launch::kProcesses),
           [](RankFixture& rank) {
             {
               const ExportedWords words(rank, kLongExport);
               use_until_exported(rank, rank.world(), words.sum());
               await_mappings(2);
-              while (true) {
-                MUST(complete(rank.world(), words.sum()));
-                const std::vector<std::size_t> touched = mapped_exports();
-                const std::vector<std::uint64_t> smallest =
-                    rank.host_all_gather(std::min(touched[0], touched[1]));
-                if (std::min(smallest[0], smallest[1]) == words.buffer.bytes() / kKiB) break;
-              }
+              // Each rank touches its own half of both buffers.
+              const std::vector<std::size_t> touched = mapped_exports();
+              EXPECT_GE(std::min(touched.at(0), touched.at(1)), words.buffer.bytes() / 2 / kKiB);
+              rank.host_barrier();
             }
             await_mappings(0);
             rank.host_barrier();
           });
 }
 
-TEST_P(ExportedPages, GoWithAGroupThatHasFailedOrBeenDropped) {
-  run_job(exporting_job(2, {{"UNJAM_ALGO", "two_shot"}}, Launch::kProcesses),
-          [](RankFixture& rank) {
-            const ExportedWords words(rank, kShortExport);
-            for (const bool aborts : {true, false}) {
-              std::optional<Group> group = rank.make_group();
-              MUST(complete(*group, words.sum()));
-              await_mappings(2);
-              rank.host_barrier();
-              if (rank.index() == 0 && aborts) group->abort();
-              if (rank.index() == 0 && !aborts) group.reset();
-              await_mappings(1);
-              rank.host_barrier();
-            }
-          });
+TEST_P(ExportedPages, OutliveGroupsAndGoWithEitherContext) {
+  run_job(
+      exporting_job(2, {{"UNJAM_ALGO", "two_shot"}}, Launch::kProcesses), [](RankFixture& rank) {
+        std::optional<ExportedWords> words(std::in_place, rank, kShortExport);
+        for (const bool aborts : {true, false}) {
+          std::optional<Group> group = rank.make_group();
+          use_until_exported(rank, *group, words->sum());
+          if (rank.index() == 0 && aborts) group->abort();
+          group.reset();
+          std::this_thread::sleep_for(kPause);
+          EXPECT_EQ(mapped_exports().size(), 2);
+          EXPECT_GE(rank.context().protocol_counters().exported_bytes, words->buffer.bytes());
+          rank.host_barrier();
+        }
+        if (rank.index() == 0) rank.leave();
+        await_mappings(1);
+        words.reset();
+        if (rank.index() == 1) {
+          EXPECT_TRUE(
+              eventually([&] { return rank.context().protocol_counters().exported_bytes == 0; }));
+        }
+      });
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ add_library(
   kernels.cu
   main.cpp
   processes.cpp
+  protocols.cpp
   rank_fixture.cpp
   reference.cpp
   shape.cpp
