@@ -176,6 +176,20 @@ unjam_status unjam_context_counters(const unjam_context* context, unjam_counters
   });
 }
 
+unjam_status unjam_context_protocol_counters(const unjam_context* context,
+                                             unjam_protocol_counters* counters,
+                                             size_t struct_size) {
+  return guarded([&] {
+    const unjam::ProtocolCounters now = get(context).protocol_counters();
+    unjam::c_api::check_struct_size<unjam_protocol_counters>(struct_size, "counters");
+    std::memset(&required(counters, "counters"), 0, struct_size);
+    *counters = {.ll_calls = now.ll_calls,
+                 .direct_calls = now.direct_calls,
+                 .staged_calls = now.staged_calls,
+                 .exported_bytes = now.exported_bytes};
+  });
+}
+
 unjam_status unjam_context_world(const unjam_context* context, unjam_group** group) {
   return create_handle(group, "group", [&] { return get(context).world(); });
 }

@@ -23,15 +23,18 @@ struct CopyableOptions : c10d::Backend::Options {
 };
 
 std::map<std::string, std::uint64_t> counters_of(const SharedContexts& shared_contexts, bool cuda) {
-  const std::optional<Counters> counters =
-      shared_contexts.counters(cuda ? DeviceKind::kCuda : DeviceKind::kCpu);
+  const DeviceKind device = cuda ? DeviceKind::kCuda : DeviceKind::kCpu;
+  const std::optional<Counters> counters = shared_contexts.counters(device);
   if (!counters) return {};
+  const ProtocolCounters protocols = shared_contexts.protocol_counters(device);
   return {
       {"calls_started", counters->calls_started},     {"calls_finished", counters->calls_finished},
       {"daemon_launches", counters->daemon_launches}, {"stall_exits", counters->stall_exits},
       {"preemptions", counters->preemptions},         {"context_saves", counters->context_saves},
       {"live_daemons", counters->live_daemons},       {"wide_lanes", counters->wide_lanes},
-      {"device_bytes", counters->device_bytes}};
+      {"device_bytes", counters->device_bytes},       {"ll_calls", protocols.ll_calls},
+      {"direct_calls", protocols.direct_calls},       {"staged_calls", protocols.staged_calls},
+      {"exported_bytes", protocols.exported_bytes}};
 }
 
 std::map<std::string, std::uint64_t> total_counters(bool cuda) {

@@ -244,4 +244,11 @@ std::optional<Counters> SharedContexts::counters(DeviceKind device) const {
   return {};
 }
 
+ProtocolCounters SharedContexts::protocol_counters(DeviceKind device) const {
+  const std::shared_ptr<const Contexts> open = contexts();
+  if (open && device == DeviceKind::kCpu) return open->cpu.protocol_counters();
+  if (open && open->cuda) return open->cuda->protocol_counters();
+  return {};
+}
+
 }  // namespace unjam::pytorch

@@ -42,6 +42,7 @@ class SharedContexts : public std::enable_shared_from_this<SharedContexts> {
 
   // These are empty if there is no context on that device.
   std::optional<Counters> counters(DeviceKind device) const;
+  ProtocolCounters protocol_counters(DeviceKind device) const;
   std::vector<GroupCounters> group_counters(DeviceKind device) const;
 
  private:

@@ -200,6 +200,14 @@ typedef struct unjam_counters {
   uint64_t device_bytes;
 } unjam_counters;
 
+/* As unjam::ProtocolCounters. */
+typedef struct unjam_protocol_counters {
+  uint64_t ll_calls;
+  uint64_t direct_calls;
+  uint64_t staged_calls;
+  uint64_t exported_bytes;
+} unjam_protocol_counters;
+
 /* Joins as `rank` of `size` ranks. Blocks until all have joined, and fails with UNJAM_TIMEOUT after
  * UNJAM_TIMEOUT_S. `options` may be null. */
 UNJAM_API unjam_status unjam_context_join(const unjam_id* id, int rank, int size,
@@ -220,6 +228,10 @@ UNJAM_API unjam_status unjam_context_cuda_device(const unjam_context* context, i
 /* Pass sizeof *counters. Counters that this library does not know are set to zero. */
 UNJAM_API unjam_status unjam_context_counters(const unjam_context* context,
                                               unjam_counters* counters, size_t struct_size);
+/* The same for how its calls have travelled. */
+UNJAM_API unjam_status unjam_context_protocol_counters(const unjam_context* context,
+                                                       unjam_protocol_counters* counters,
+                                                       size_t struct_size);
 
 /* A new handle to the group of all ranks. */
 UNJAM_API unjam_status unjam_context_world(const unjam_context* context, unjam_group** group);

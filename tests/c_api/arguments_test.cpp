@@ -81,6 +81,18 @@ TEST(CApiArguments, LaterStructsWorkUnlessTheyAskForSomethingNew) {
     EXPECT_EQ(counters.known.calls_started, 1U);
     EXPECT_EQ(counters.added, 0U);
     EXPECT_TRUE(refused(unjam_context_counters(me.context, &counters.known, 8), "struct_size"));
+
+    struct {
+      unjam_protocol_counters known{};
+      std::uint64_t added = 1;
+    } protocols;
+    EXPECT_TRUE(
+        ok(unjam_context_protocol_counters(me.context, &protocols.known, sizeof protocols)));
+    EXPECT_EQ(protocols.added, 0U);
+    EXPECT_TRUE(
+        refused(unjam_context_protocol_counters(me.context, &protocols.known, 8), "struct_size"));
+    EXPECT_TRUE(refused(unjam_context_protocol_counters(me.context, nullptr, sizeof protocols),
+                        "counters"));
   });
 }
 

@@ -93,6 +93,12 @@ TEST(CApi, TaggedCallsMatchInAnyOrder) {
     unjam_counters counters{};
     EXPECT_TRUE(ok(unjam_context_counters(me.context, &counters, sizeof counters)));
     EXPECT_EQ(counters.calls_started, 2U);
+
+    // Tagged calls never take the LL protocol, and peers cannot map a stack.
+    unjam_protocol_counters protocols{};
+    EXPECT_TRUE(ok(unjam_context_protocol_counters(me.context, &protocols, sizeof protocols)));
+    EXPECT_GT(protocols.staged_calls, 0U);
+    EXPECT_EQ(protocols.ll_calls + protocols.direct_calls + protocols.exported_bytes, 0U);
   });
 }
 
