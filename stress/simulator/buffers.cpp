@@ -17,7 +17,7 @@ Buffers::Buffers(const Program& program, int call, int rank, std::pmr::memory_re
       call_index_(call),
       self_(spec_.member_index(rank)),
       count_(spec_.count),
-      canary_words_(program.uses_registered_buffers ? 4 : 1),
+      canary_words_(program.uses_registered_buffers && (call + rank) % 3 != 0 ? 4 : 1),
       input_(memory),
       output_(memory) {
   const Fault& fault = program.fault;
@@ -97,6 +97,14 @@ bool Buffers::is_right() const {
 bool Buffers::canaries_are_intact() const {
   return output_[canary_words_ - 1] == kUntouched &&
          output_[output_.size() - canary_words_] == kUntouched;
+}
+
+void Buffers::note_end() {
+  if (output_at_end_.empty()) output_at_end_.assign(output_.begin(), output_.end());
+}
+
+bool Buffers::has_changed_since_end() const {
+  return !std::equal(output_at_end_.begin(), output_at_end_.end(), output_.begin());
 }
 
 }  // namespace unjam::simulator

@@ -20,6 +20,9 @@ class Buffers {
   void reuse_input();
   bool is_right() const;
   bool canaries_are_intact() const;
+  // Records the output when the program first learns that the call has ended, however it ended.
+  void note_end();
+  bool has_changed_since_end() const;
 
  private:
   u32 factor(int member) const;
@@ -35,9 +38,10 @@ class Buffers {
   u64 count_;
   u32 sum_of_factors_ = 0;
   std::vector<Split> splits_;
-  const u64 canary_words_;  // 4 keeps the output aligned, which exporting it requires.
+  const u64 canary_words_;  // 4 keeps the output aligned, and 1 shifts it.
   std::pmr::vector<u32> input_;
   std::pmr::vector<u32> output_;  // With canary words at each end, to detect stray writes.
+  std::vector<u32> output_at_end_;
 };
 
 }  // namespace unjam::simulator

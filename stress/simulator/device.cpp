@@ -32,7 +32,10 @@ class FiberBlock : public core::CpuBlock {
   }
   void idle(u64 quiet_ns) { pause(quiet_ns); }
   bool move(const core::Step& step, bool vote = false) {
-    world_.spend(world_.random().up_to(3us));
+    Random& random = world_.random();
+    // As if a shared GPU's time slice had ended. A peer's call can then fail during a direct move.
+    const bool is_delayed = !step.is_staged && random.percent(20);
+    world_.spend(random.up_to(is_delayed ? 4'000us : 3us));
     core::run_step_on_cpu(step);
     world_.note_progress();
     return any(vote);
@@ -49,7 +52,12 @@ class SimulatedDevice final : public core::Device {
                   std::unique_ptr<core::Memory> memory)
       : world_(world),
         gpu_(gpu),
-        traits_{0, hardware.waiting, static_cast<u32>(hardware.blocks), core::kGpuTiming},
+        traits_{0,
+                hardware.waiting,
+                static_cast<u32>(hardware.blocks),
+                core::kGpuTiming,
+                core::kLargeCallBytes,
+                hardware.has_gates ? core::kKiB : ~u64{0}},
         switch_percent_(world.random().one_of({1, 5, 25})),
         memory_(std::move(memory)) {}
 

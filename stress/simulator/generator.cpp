@@ -22,7 +22,9 @@ class Generator {
  public:
   Generator(u64 seed, std::optional<int> ranks)
       : random_(seed), ranks_(ranks.value_or(random_.one_of({2, 2, 2, 3, 3, 4, 4, 5, 8}))) {
-    program_.uses_registered_buffers = seed % 8 == 7;
+    program_.uses_registered_buffers = seed % 4 == 3;
+    program_.is_warm = seed % 8 == 3 && !is_large();
+    program_.hardware.has_gates = seed % 3 == 0;
   }
 
   Program generate() {
@@ -46,7 +48,7 @@ class Generator {
   void choose_hosts() {
     std::vector<int>& hosts = program_.hosts;
     hosts.assign(ranks_, 0);
-    if (!is_large() && random_.percent(50)) return;
+    if (!is_large() && random_.percent(program_.is_warm ? 90 : 50)) return;
     for (int host = 0, rank = 0; rank < ranks_; ++host) {
       int unfilled = is_large() ? random_.one_of({8, 8, 8, 7, 4, 2}) : random_.one_of({1, 1, 2, 3});
       if (host == 0) unfilled = std::min(unfilled, ranks_ - 1);
@@ -63,8 +65,9 @@ class Generator {
     if (random_.percent(40)) {
       // One-shot and two-shot need an edge between every pair, which large jobs lack.
       const auto first = is_large() ? core::Algorithm::kRing : core::Algorithm::kOneShot;
+      const auto last = program_.is_warm ? core::Algorithm::kTwoShot : core::Algorithm::kHostTree;
       settings.algorithm = static_cast<core::Algorithm>(
-          random_.between(static_cast<int>(first), static_cast<int>(core::Algorithm::kHostTree)));
+          random_.between(static_cast<int>(first), static_cast<int>(last)));
     }
     settings.holds_syncs = !depends_on_timing() && random_.percent(30);
     if (!is_large()) settings.max_dense = random_.one_of({1, 1, 2, 16});
@@ -235,6 +238,8 @@ class Generator {
     fault.kind = random_.percent(30)
                      ? Fault::kLate
                      : static_cast<Fault::Kind>(random_.between(Fault::kLate, Fault::kMismatch));
+    // An abort in the middle of a direct call makes members withdraw their buffers.
+    if (program_.is_warm && random_.percent(50)) fault.kind = Fault::kAbort;
     fault.at = random_.up_to(random_.one_of<Nanoseconds>({100us, 3ms}));
     if (fault.kind == Fault::kLate || fault.kind == Fault::kStop) {
       fault.time = random_.percent(50) ? kLongDelay : random_.up_to(kShortDelay);
@@ -247,7 +252,10 @@ class Generator {
     if (fault.kind == Fault::kLate) {
       thread.insert(at, {random_.one_of({Action::kSleep, Action::kCompute}), {}, 0, fault.time});
     }
-    if (fault.kind == Fault::kAbort) thread.insert(at, {Action::kAbort, {fault.call}});
+    if (fault.kind == Fault::kAbort) {
+      const auto abort = thread.insert(at, {Action::kAbort, {fault.call}});
+      if (program_.is_warm) thread.insert(abort, {Action::kSleep, {}, 0, fault.at});
+    }
     if (fault.kind == Fault::kLeave) thread.insert(at, {Action::kLeave});
   }
 

@@ -72,6 +72,8 @@ class Player {
     for (const auto& [call, buffers] : buffers_) {
       expect(buffers.canaries_are_intact(),
              fmt::format("has writes past the buffer of call {}", call));
+      expect(!buffers.has_changed_since_end(),
+             fmt::format("had the output of call {} written after that call's end", call));
     }
   }
 
@@ -101,15 +103,50 @@ class Player {
         stage_.network.oob_of(rank_));
     runtime->join([this] { return stage_.network.remote_lanes_of(rank_); });
     context_ = core::finish_joining(runtime);
-    if (program_.uses_registered_buffers && world_.random().percent(85)) use_registered_memory();
+    if (program_.uses_registered_buffers && world_.random().percent(program_.is_warm ? 95 : 85))
+      use_registered_memory();
     for (int i = 0; i < std::ssize(program_.groups); ++i) {
       if (std::ranges::count(program_.groups[i], rank_) == 0) continue;
       groups_.emplace(i, context_->make_group(program_.groups[i]).value());
     }
+    if (program_.is_warm) warm_up();
     ++stage_.prepared;
     stage_.record.begin = world_.now();
     if (stage_.prepared == program_.ranks()) world_.wake(&stage_);
     stage_.await_begin();
+  }
+
+  // A call is direct only once peers have mapped its buffers, and its channel has agreed on its
+  // staging. So each lane that the program uses first gets large calls on all of its channels.
+  void warm_up() {
+    constexpr u64 kWords = 128 * core::kKiB;
+    std::pmr::vector<u32> words(kWords, memory_);
+    for (auto call = program_.calls.begin(); call != program_.calls.end(); ++call) {
+      const auto shares_lane = [&](CallSpec other) {
+        if (other.tag && call->tag) other.tag = call->tag;
+        return call->shares_order_with(other);
+      };
+      if (std::ranges::count(call->members, rank_) == 0 ||
+          std::any_of(program_.calls.begin(), call, shares_lane)) {
+        continue;
+      }
+      // A tagged call has only one work item.
+      const u64 count = call->tag ? kWords / 7 : kWords;
+      Call large = all_reduce(words.data(), words.data(), count, DataType::kUint32);
+      if (call->kind == Collective::kSend) {
+        const int index = static_cast<int>(call - program_.calls.begin());
+        const int peer =
+            Buffers(program_, index, rank_, std::pmr::new_delete_resource()).call().peer;
+        large = call->members.front() == rank_
+                    ? send(words.data(), count, DataType::kUint32, peer)
+                    : receive(words.data(), count, DataType::kUint32, peer);
+      }
+      large.tag = call->tag;
+      for (int round = 0; round < (call->tag ? 17 : 2); ++round) {
+        groups_.at(call->group).start(large).value().wait().check();
+        if (round == 0) world_.spend(2ms);
+      }
+    }
   }
 
   void exit_abruptly() {
@@ -231,7 +268,7 @@ class Player {
     if (found == works_.end()) return;
     const auto& [work, calls] = found->second;
     const Status status = work.wait();
-    for (const int call : calls) buffers_.at(call).reuse_input();
+    for (const int call : calls) buffers_.at(call).reuse_input(), buffers_.at(call).note_end();
     if (!note(status, calls)) return;
     for (const int call : calls) expect_right(call, buffers_.at(call).is_right(), "a wait");
   }
@@ -250,6 +287,7 @@ class Player {
     if (!action.reads_results) return;
     compute(action.stream, [this, fresh] {
       for (const Awaited& one : fresh) {
+        buffers_.at(one.call).note_end();
         *one.was_read_right = buffers_.at(one.call).is_right();
         check_unawares(one, "its stream went on");
       }
@@ -259,6 +297,7 @@ class Player {
   void check_stream(int stream, std::vector<Awaited>& awaited) {
     std::erase_if(awaited, [&](const Awaited& one) {
       if (one.stream != stream) return false;
+      buffers_.at(one.call).note_end();
       check_unawares(one, "its stream's sync");
       if (!note(group_of(one.call).status(), {one.call})) return true;
       const bool right = *one.was_read_right && buffers_.at(one.call).is_right();

@@ -30,11 +30,12 @@ std::string describe_setup(const Program& program) {
                                "leaves", "aborts a group", "has a wrong count"};
   const Hardware& hardware = program.hardware;
   std::string text =
-      fmt::format("{} queues, {} SMs, {} blocks, {}, {}{}{}\n", hardware.queues, hardware.sms,
+      fmt::format("{} queues, {} SMs, {} blocks, {}, {}{}{}{}{}\n", hardware.queues, hardware.sms,
                   hardware.blocks, kWaiting.at(static_cast<int>(hardware.waiting)),
                   kPolicies.at(static_cast<int>(program.settings.policy)),
                   program.settings.holds_syncs ? ", syncs held" : "",
-                  program.uses_registered_buffers ? ", buffers lent" : "");
+                  program.uses_registered_buffers ? ", library buffers" : "",
+                  program.is_warm ? ", warm" : "", hardware.has_gates ? ", gates" : "");
   if (std::ranges::max(program.hosts) != 0) {
     text +=
         fmt::format("on hosts {}, dense up to {}{}\n", program.hosts, program.settings.max_dense,

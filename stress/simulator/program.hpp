@@ -30,6 +30,7 @@ struct Hardware {
   int sms;
   int blocks;
   bool syncs_need_idle;  // Kernels launched during a device sync prolong it.
+  bool has_gates;        // For all but the smallest calls.
 
   int queue_of(int stream) const { return stream % queues; }
 };
@@ -96,6 +97,8 @@ struct Program {
   bool agrees_on_order;
   bool has_changing_rates;       // Links report new rates, so that plans switch.
   bool uses_registered_buffers;  // On most ranks. Many calls are then large.
+  // Warm-up calls have peers map those buffers, so that most large calls are direct.
+  bool is_warm;
   Fault fault;
   // If failed calls hold their streams, a thread polls for failures this often, like PyTorch's
   // watchdog. Without that thread, the library ends a rank that is blocked in a sync.
