@@ -50,3 +50,5 @@ add_seed_test(SimulatorSharesAQueue 20263)
 add_seed_test(SimulatorNamesAnAbort 32108)
 # A device sync waits for a receive whose sender has dropped the group.
 add_seed_test(SimulatorReportsALeaver 23833)
+# A sync guard reaches its inline call only after a wait has returned that call's failure.
+add_seed_test(SimulatorSkipsAnEndedCall 677)
