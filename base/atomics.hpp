@@ -10,17 +10,27 @@
 
 namespace unjam::core {
 
+// Tells the GPU's compiler that `pointer` is not into a block's own memory, which spares it a test.
+template <class T>
+UNJAM_PORTABLE T* in_global(T* pointer) {
+#ifdef __CUDA_ARCH__
+  return static_cast<T*>(__cvta_global_to_generic(__cvta_generic_to_global(pointer)));
+#else
+  return pointer;
+#endif
+}
+
 // For words that the host or another rank touches. They may lie in mapped host memory, where only
 // loads and stores are atomic.
 template <class T>
 UNJAM_PORTABLE auto system_atomic(T& word) {
-  return cuda::atomic_ref<T, cuda::thread_scope_system>(word);
+  return cuda::atomic_ref<T, cuda::thread_scope_system>(*in_global(&word));
 }
 
 // For words that only this rank's daemon touches.
 template <class T>
 UNJAM_PORTABLE auto device_atomic(T& word) {
-  return cuda::atomic_ref<T, cuda::thread_scope_device>(word);
+  return cuda::atomic_ref<T, cuda::thread_scope_device>(*in_global(&word));
 }
 
 constexpr auto kRelaxed = cuda::memory_order_relaxed;
@@ -49,9 +59,16 @@ UNJAM_PORTABLE void device_fence() {}
 // both in one instruction, which takes one PCIe transaction if they are in host memory.
 using WordPair = std::array<u64, 2>;
 
-UNJAM_PORTABLE WordPair load_pair(u64* words, [[maybe_unused]] cuda::memory_order order) {
+UNJAM_PORTABLE WordPair load_pair(u64* words, cuda::memory_order order) {
 #ifdef __CUDA_ARCH__
   WordPair pair;
+  if (order == kAcquire) {
+    asm volatile("ld.acquire.sys.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(pair[0]), "=l"(pair[1])
+                 : "l"(words)
+                 : "memory");
+    return pair;
+  }
   asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
                : "=l"(pair[0]), "=l"(pair[1])
                : "l"(words)
@@ -62,7 +79,7 @@ UNJAM_PORTABLE WordPair load_pair(u64* words, [[maybe_unused]] cuda::memory_orde
 #endif
 }
 
-// Here and in load_pair, `order` must be one that is relaxed on the GPU.
+// Here `order` must be one that is relaxed on the GPU.
 UNJAM_PORTABLE void store_pair(u64* words, WordPair pair,
                                [[maybe_unused]] cuda::memory_order order) {
 #ifdef __CUDA_ARCH__
@@ -77,8 +94,7 @@ UNJAM_PORTABLE void store_pair(u64* words, WordPair pair,
 }
 
 // For two sides that each store a word and then load the other's, so that at least one sees the
-// other's store. The load has the order kAcquireAfterStore. The store also releases earlier writes
-// to whoever reads a later one.
+// other's store. The load has the order kAcquireAfterStore.
 UNJAM_PORTABLE void store_before_loads(u64& word, u64 value) {
 #ifdef __CUDA_ARCH__
   system_atomic(word).store(value, kRelaxed);

@@ -17,6 +17,7 @@
 //   sync_without_post_warps()  a barrier for all warps but those of WarpRole::kPost
 //
 //   now_ns()                   a monotonic clock; threads may read different values
+//   kPollsForAClockRead        how many polls of a word take as long as a few reads of that clock
 //   pause(waited_ns)           backs off between two polls of a peer
 //   idle(quiet_ns)             backs off in a worker that has nothing to run
 //

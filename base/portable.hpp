@@ -33,6 +33,17 @@ using u64 = std::uint64_t;
 constexpr u64 kKiB = 1024;
 constexpr u64 kMiB = 1024 * kKiB;
 
+// Tells the GPU's compiler that `pointer` is into a block's shared memory. A conversion is safer
+// than __builtin_assume: nvcc 13.0 drops a whole function that assumes the same thing twice.
+template <class T>
+UNJAM_PORTABLE T* in_shared(T* pointer) {
+#ifdef __CUDA_ARCH__
+  return static_cast<T*>(__cvta_shared_to_generic(__cvta_generic_to_shared(pointer)));
+#else
+  return pointer;
+#endif
+}
+
 // These take their arguments by value, because device code cannot bind std::min's references to
 // host constants.
 template <class T>

@@ -184,7 +184,8 @@ class ExitPolicy {
   // The call is not in the task queue yet, so it would not hear of a failure. The limit on a gate's
   // time makes up for that.
   UNJAM_PORTABLE bool gate_is_open(u64 now_ns, bool holds_work_item) {
-    if (now_ns - own_.started_ns >= rank_.timing.lifetime_ns || Gate(gated_call_).is_open())
+    if (now_ns - own_.started_ns >= rank_.timing.lifetime_ns ||
+        Gate(gated_call_, gated_call_.seq).is_open())
       return true;
     report_stall(now_ns);
     return args_.awaited.id != 0 && !holds_work_item && is_rescued(now_ns);

@@ -12,43 +12,43 @@ namespace unjam::core {
 // The gate of a call whose members are all on this host. Each function is for one thread.
 class Gate {
  public:
-  UNJAM_PORTABLE explicit Gate(const CallSpec& call)
-      : lane_(*call.lane), work_(work_item_of(call, call.seq.work_item)) {}
+  UNJAM_PORTABLE Gate(const CallSpec& call, const SeqNum& seq)
+      : call_(call),
+        channel_(low_half(seq.work_item) & (call.shape.channels - 1U)),
+        channel_seq_(seq.work_item >> ctz(u32{call.shape.channels})) {}
 
   UNJAM_PORTABLE void tell(u32 peer) const {
-    const Endpoint& end = work_.end;
-    // Only a hint. Pairs with poll.
-    system_atomic(end.shape.control(end.peers[peer].inbox, end.channel, end.shape.self).arrival)
-        .store(work_.channel_seq + 1, kRelaxed);
+    std::byte* const inbox = call_.lane->peers()[peer].inbox;
+    // Only a hint. Pairs with has_come.
+    system_atomic(call_.shape.control(inbox, channel_, call_.shape.self).arrival)
+        .store(channel_seq_ + 1, kRelaxed);
   }
 
   // A peer that has no gate shows by its header that it has come.
-  UNJAM_PORTABLE Watch poll(u32 peer) const {
-    const Endpoint& end = work_.end;
-    EdgeControl& control = end.shape.control(end.inbox, end.channel, peer);
-    const u32 channel_seq = low_half(work_.channel_seq);
-    // Hints from tell and Handshake::send.
+  UNJAM_PORTABLE bool has_come(u32 peer) const {
+    EdgeControl& control = call_.shape.control(call_.inbox, channel_, peer);
+    // Hints from tell, and from whatever writes a header.
     const u64 arrival = system_atomic(control.arrival).load(kRelaxed);
-    const u64 header = system_atomic(control.header[channel_seq % kSlots][0]).load(kRelaxed);
-    const bool has_come = arrival > work_.channel_seq || belongs_to(header, channel_seq);
-    return has_come ? Watch{} : Watch{&control.arrival, arrival};
+    const u64 header = system_atomic(control.header[channel_seq_ % kSlots][0]).load(kRelaxed);
+    return arrival > channel_seq_ || belongs_to(header, low_half(channel_seq_));
   }
 
   // It also opens if the call has failed, or if other workers have run its first work item.
   UNJAM_PORTABLE bool is_open() const {
     // A hint from release_channel.
-    const u64 claim = device_atomic(lane_.channels[work_.end.channel].claim).load(kRelaxed);
-    if (lane_.has_failed() || channel_seq_of_claim(claim) > work_.channel_seq) return true;
+    const u64 claim = device_atomic(call_.lane->channels[channel_].claim).load(kRelaxed);
+    if (call_.lane->has_failed() || channel_seq_of_claim(claim) > channel_seq_) return true;
     UNJAM_NO_UNROLL
-    for (u32 peer = 0; peer < work_.end.shape.members; ++peer) {
-      if (poll(peer)) return false;
+    for (u32 peer = 0; peer < call_.shape.members; ++peer) {
+      if (!has_come(peer)) return false;
     }
     return true;
   }
 
  private:
-  Lane& lane_;
-  WorkItem work_;
+  const CallSpec& call_;
+  u32 channel_;
+  u64 channel_seq_;
 };
 
 }  // namespace unjam::core

@@ -9,7 +9,7 @@ namespace unjam::core {
 template <class Block>
 class InlineWorkItems {
  public:
-  UNJAM_PORTABLE InlineWorkItems(Block& block, InlineWorkItem& space, const LaunchArgs& args,
+  UNJAM_PORTABLE InlineWorkItems(Block& block, EntryItem& space, const LaunchArgs& args,
                                  u32 block_index)
       : block_(block), space_(space), args_(args), number_(block_index) {}
 
@@ -36,7 +36,7 @@ class InlineWorkItems {
 
  private:
   Block& block_;
-  InlineWorkItem& space_;
+  EntryItem& space_;
   const LaunchArgs& args_;
   u32 number_;
 };

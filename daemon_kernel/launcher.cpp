@@ -43,11 +43,12 @@ void DaemonLauncher::stop() {
   thread_.join();
 }
 
-void DaemonLauncher::add(const SubmissionRef& submission) {
+void DaemonLauncher::add(const SubmissionRef& submission, bool is_programs) {
   const std::lock_guard lock(mutex_);
   ++(submission.captured ? captured_submissions_ : submissions_);
   polls_ = 0;
-  if (submission.urgent) has_had_urgent_submission_.store(true, std::memory_order_relaxed);
+  if (submission.urgent && is_programs)
+    has_had_urgent_submission_.store(true, std::memory_order_relaxed);
   if (submission.async) {
     ++(submission.enqueued ? enqueued_submissions_ : ready_submissions_);
     async_work_items_ += low_half(submission.total);

@@ -40,7 +40,7 @@ class DaemonLauncher {
   void stop();
 
   // Call these at the start and the end of a submission's life. They make no CUDA call.
-  void add(const SubmissionRef& submission);
+  void add(const SubmissionRef& submission, bool is_programs);
   void remove(const SubmissionRef& submission);
   // Sets how many enqueued submissions are sure to be served by a sync guard, and so need no
   // background launch.

@@ -194,13 +194,6 @@ struct EnqueueArgs {
   u32 calls;
 };
 
-// All that a block needs to run one work item of an inline submission.
-struct InlineWorkItem {
-  CallSpec call;
-  FastPlan fast_plan;
-  u64 index;  // Among the call's.
-};
-
 // A longer batch goes through the dispatcher.
 constexpr u32 kMaxInlineWorkItems = 1024;
 
@@ -227,13 +220,16 @@ struct LaunchArgs {
   u64 timeout_ns;     // Set only in a graph, where the host cannot keep time.
   SubmissionRef submission;
   SubmissionRef awaited;
+  // That of `first`, if it is the only call and has a block for each work item, which is one chunk.
+  // Otherwise kStaged.
+  Protocol only_protocol;
   bool has_gate;  // The device launches for_gate() first.
   u32 calls;      // Of an inline submission, which the rest is for. Otherwise 0.
   // In a batch whose blocks have several work items: the first receive that may be direct, or 0.
   u32 first_direct_receive;
   // A batch's work items, in host memory. Null if there is only one call, which is in `first`.
-  InlineWorkItem* work_items;
-  InlineWorkItem first;
+  EntryItem* work_items;
+  EntryItem first;
 
   UNJAM_PORTABLE u32 work_item_count() const { return low_half(goal().total); }
   // The submission that the launch waits for.

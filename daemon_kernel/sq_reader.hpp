@@ -14,7 +14,7 @@ constexpr u64 kCallsPerVisit = 30;
 
 struct SqReaderSpace {
   std::array<SqEntry, kSubmissionsAtOnce> sq_entries;
-  FastPlan fast_plan;  // The first entry's, if that can take the fast path.
+  EntryItem fast_item;  // The first entry's call and plan, if that can take the fast path.
   // Slot numbers read from the device's SQ, and from the host's.
   std::array<std::array<u32, kSubmissionsAtOnce>, 2> entries;
 };
@@ -150,8 +150,8 @@ class SqReader {
       fetch_from_host(block_, space_.sq_entries[i], rank_.sq_entries[slot], warp);
     });
     if (may_take_fast_path) {
-      fetch_from_host(block_, space_.fast_plan, rank_.control_block->fast_plans[slot_of(run, 0)],
-                      kSubmissionsAtOnce);
+      fetch_from_host(block_, space_.fast_item.fast_plan,
+                      rank_.control_block->fast_plans[slot_of(run, 0)], kSubmissionsAtOnce);
     }
     block_.sync();
   }

@@ -41,6 +41,7 @@ class SubmissionOps {
     }
     if (!submission.enqueued) return;
     if (!submission.async) return announce(submission);  // Its own launch comes next.
+    if (submission.inline_args) learn_of_failures(enqueue_args);
     // Only informs DaemonMemory::has_reached. It must come before the submission can finish.
     system_atomic(rank_.sq_entries[submission.slot].reached_id).store(submission.id, kRelaxed);
     // A launch that starts after the doorbell rings reads this count when it exits. The doorbell's
@@ -155,6 +156,19 @@ class SubmissionOps {
   }
 
  private:
+  // The host may have ended a failed submission before its stream got here, and then its buffers
+  // are the program's again. A sync guard does not wait for the dispatcher, which would notice.
+  UNJAM_PORTABLE void learn_of_failures(const EnqueueArgs& enqueue_args) const {
+    // Pairs with DaemonMemory::write_control, and orders the load below.
+    if (high_half(system_atomic(rank_.control_block->control).load(kAcquire)) == 0) return;
+    SqEntry& sq_entry = rank_.sq_entries[enqueue_args.submission.slot];
+    CallSpec* const calls = fetch_by_one_thread(sq_entry.calls);
+    for (u32 i = 0; i < enqueue_args.calls; ++i) {
+      Lane& lane = *fetch_by_one_thread((calls != nullptr ? calls[i] : sq_entry.single).lane);
+      if (system_atomic(lane.control->failed).load(kRelaxed) != 0) lane.fail();
+    }
+  }
+
   UNJAM_PORTABLE SubmissionState& state_of(const SubmissionRef& submission) const {
     return rank_.submissions[submission.slot];
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The daemon: what one block does from its launch until it exits. Start reading at run_daemon.
+// The main loop of a block of the daemon, once run_daemon has nothing shorter for it.
 //
 // Blocks do not depend on each other, so any one of them is enough for progress. Each can serve
 // every pending call of its rank. A blocking call is an *inline* submission: its blocks run it
@@ -10,7 +10,6 @@
 #include "daemon_kernel/dispatcher.hpp"
 #include "daemon_kernel/exit_policy.hpp"
 #include "daemon_kernel/inline_work_items.hpp"
-#include "scheduler/entry.hpp"
 #include "scheduler/runner.hpp"
 
 namespace unjam::core {
@@ -30,7 +29,7 @@ struct WorkerState {
 // The block's shared memory.
 struct WorkerSpace {
   RunnerSpace runner;
-  InlineWorkItem own;
+  EntryItem own;
   TaskQueueSpace queue;
   DispatcherSpace dispatcher;
   ExitPolicySpace exit_policy;
@@ -40,26 +39,24 @@ struct WorkerSpace {
 UNJAM_PORTABLE Counter counter_of(Protocol protocol) { return static_cast<Counter>(protocol); }
 
 // How long an entry waits before it leaves its work item to a Runner.
-UNJAM_PORTABLE u64 entry_budget_ns(const RankView& rank) {
-  return spin_budget_ns(rank.policy, rank.timing, 0, true);
+UNJAM_PORTABLE u32 entry_budget_ns(const RankView& rank) {
+  return low_half(spin_budget_ns(rank.policy, rank.timing, 0, true));
 }
 
 // Runs the fast path submission that the dispatcher has handed out.
 template <class Block>
-UNJAM_OUT_OF_LINE void run_from_dispatcher(Block block, WorkerSpace& space, const RankView& rank) {
-  block.assume_shared(&space);
-  const SqEntry& sq_entry = space.dispatcher.sq_reader.sq_entries[0];
-  const SubmissionOps submissions(rank);
-  const auto finish = [&](Channel& channel, u64 channel_seq) {
-    rank.count(Counter::kLlCalls, [&] { release_channel(channel, channel_seq); });
-    submissions.add(sq_entry.submission, 1, false);
-  };
-  const bool done =
-      enter_work_item<Protocol::kLl>(block, space.runner.interpreter, space.runner.fast,
-                                     sq_entry.single, space.dispatcher.sq_reader.fast_plan, 0,
-                                     {{entry_budget_ns(rank), 0, 0, false, false}, false}, finish);
-  block.sync();  // After the channel's release.
-  if (!done && block.is_leader()) submissions.announce(sq_entry.submission, kFastPathTried);
+UNJAM_PORTABLE void run_from_dispatcher(Block& block, WorkerSpace& space, const RankView& rank) {
+  SqReaderSpace& reader = space.dispatcher.sq_reader;
+  const SqEntry& sq_entry = reader.sq_entries[0];
+  copy_words(block, reader.fast_item.call, sq_entry.single, 0);
+  if (block.is_leader()) reader.fast_item.index = 0;
+  block.sync();
+  const bool done = enter_loaded_item(block, space.runner, reader.fast_item,
+                                      {entry_budget_ns(rank), 0, 0, false, false}, false);
+  if (!block.is_leader()) return;
+  if (!done) return SubmissionOps(rank).announce(sq_entry.submission, kFastPathTried);
+  rank.count(Counter::kLlCalls, [&] { entry_of(reader.fast_item).finish(); });
+  SubmissionOps(rank).add(sq_entry.submission, 1, false);
 }
 
 // The main loop of one block. It runs the block's inline work items while they make progress. After
@@ -78,8 +75,7 @@ class Worker {
         args_(args),
         rank_(args.rank),
         exit_policy_(space.exit_policy, args, space.own.call),
-        runner_(block, space.runner, args.rank.policy, args.rank.timing,
-                args.rank.polls_preempt_signal),
+        runner_(block, space.runner, args.rank.policy, args.rank.timing),
         own_(own),
         block_index_(block_index),
         runs_inline_(runs_inline) {
@@ -201,7 +197,6 @@ class Worker {
       suspend(SliceResult::kMoving);
       if (block_.is_leader()) rank_.count(Counter::kPreemptions);
     }
-    block_.sync();  // Its copy of the block starts with no vote under way; see GpuBlock.
     run_from_dispatcher(block_, space_, rank_);
   }
 
@@ -325,121 +320,5 @@ class Worker {
   u32 block_index_;
   bool runs_inline_;
 };
-
-// Tries the LL or the direct protocol on the inline work item that the block has loaded. The block
-// has already run `done` others.
-template <Protocol kProtocol, class Block>
-UNJAM_PORTABLE bool enter_own(Block& block, WorkerSpace& space, const LaunchArgs& args,
-                              const InlineWorkItems<Block>& own, u32 done) {
-  // A longer work item goes on in a Worker, which looks for more urgent work.
-  constexpr u32 kChunks = 64;
-  const RankView& rank = args.rank;
-  const u32 index = low_half(space.own.index);
-  const auto counted = [&](auto work) {
-    index == 0 ? rank.count(counter_of(kProtocol), work) : work();
-  };
-  const auto finish = [&](Channel& channel, u64 channel_seq) {
-    if (!own.is_last() || args.role != Role::kRun)
-      return counted([&] { release_channel(channel, channel_seq); });
-    block.about_to_exit();
-    SubmissionOps(rank).end_block(
-        args.submission, done + 1, [&] { counted([] { device_fence(); }); },
-        [&] { release_channel(channel, channel_seq, kFencedRelease); });
-  };
-  const bool may_be_preempted = rank.polls_preempt_signal;
-  const DirectLimits limits{entry_budget_ns(rank), may_be_preempted ? 1 : kChunks,
-                            static_cast<u8>(may_be_preempted ? kUrgentChunkHalvings : 0), true,
-                            true};
-  return enter_work_item<kProtocol>(block, space.runner.interpreter, space.runner.fast,
-                                    space.own.call, space.own.fast_plan, index,
-                                    {limits, own.is_in_batch()}, finish);
-}
-
-// A block runs its work items in turn, and its sends wait for their receivers' offers. So it first
-// makes the offers of the receives that it would come to later.
-template <class Block>
-UNJAM_OUT_OF_LINE void offer_later_receives(Block block, WorkerSpace& space, const LaunchArgs& args,
-                                            u32 block_index) {
-  block.assume_shared(&space);
-  UNJAM_NO_UNROLL
-  for (u32 number = block_index + args.blocks; number < args.work_item_count();
-       number += args.blocks) {
-    if (number < args.first_direct_receive) continue;
-    InlineWorkItems<Block>(block, space.own, args, number).load();
-    const InlineWorkItem& own = space.own;
-    if (own.fast_plan.protocol == Protocol::kDirect &&
-        own.call.operation.collective == Collective::kReceive) {
-      // With no chunks allowed, it stops after its offer.
-      enter_work_item<Protocol::kDirect>(block, space.runner.interpreter, space.runner.fast,
-                                         own.call, own.fast_plan, low_half(own.index),
-                                         {{0, 0, 0, true, false}, false}, [](Channel&, u64) {});
-    }
-    block.sync();
-  }
-}
-
-// Tells the peers of the gated call that this member has come, and returns whether they all come
-// soon.
-template <class Block>
-UNJAM_PORTABLE bool passes_gate(Block& block, const CallSpec& call, u64 spin_budget_ns) {
-  block.await_stream();
-  const Gate gate(call);
-  for (u32 p = block.thread_index(); p < call.shape.members; p = next_index<Block>(p)) gate.tell(p);
-  Spin<Block> spin(block, spin_budget_ns);
-  Watch watch;
-  for (u32 p = block.thread_index(); p < call.shape.members && !watch; p = next_index<Block>(p))
-    watch = spin.until([&] { return gate.poll(p); });
-  return !block.any(static_cast<bool>(watch));
-}
-
-// Returns true, having ended the block, if the call that a stream waits for succeeds soon. Its sync
-// guard is running it.
-template <class Block>
-UNJAM_PORTABLE bool ends_wait_soon(Block& block, const LaunchArgs& args) {
-  const SubmissionOps submissions(args.rank);
-  bool is_over = false;
-  if (block.is_leader()) {
-    u64 unused = 0;
-    is_over = !Spin<Block>(block, entry_budget_ns(args.rank)).until([&] {
-      return submissions.has_finished(args.awaited) ? Watch{} : Watch{&unused, 0};
-    }) && !submissions.may_have_failed(args.awaited);
-    if (is_over) submissions.add(args.submission, kCountPerBlock, false);
-  }
-  return block.any(is_over);
-}
-
-// The body of the daemon kernel.
-template <class Block>
-UNJAM_PORTABLE void run_daemon(Block& block, WorkerSpace& space, const LaunchArgs& args,
-                               u32 block_index) {
-  InlineWorkItems<Block> own(block, space.own, args, block_index);
-  u32 done = 0;  // The inline work items that this block has finished.
-  bool runs_inline = args.calls != 0;
-  if (args.role == Role::kGate) {
-    own.load();
-    if (passes_gate(block, space.own.call, entry_budget_ns(args.rank))) return;
-    runs_inline = false;
-  } else if (args.role == Role::kWait && args.awaited.inline_args) {
-    if (ends_wait_soon(block, args)) return;
-  } else if (args.first_direct_receive != 0) {
-    offer_later_receives(block, space, args, block_index);
-  }
-  UNJAM_NO_UNROLL
-  for (; runs_inline; own.advance()) {
-    own.load();
-    const Protocol protocol = space.own.fast_plan.protocol;
-    if (protocol == Protocol::kLl
-            ? !enter_own<Protocol::kLl>(block, space, args, own, done)
-            : protocol != Protocol::kDirect ||
-                  !enter_own<Protocol::kDirect>(block, space, args, own, done))
-      break;
-    ++done;
-    if (own.is_last() && args.role == Role::kRun) return;
-    runs_inline = !own.is_last();
-    block.sync();  // Before the next load, and after the channel's release.
-  }
-  block.sync();
-  Worker<Block>(block, space, args, block_index, own, done, runs_inline).run();
-}
 
 }  // namespace unjam::core

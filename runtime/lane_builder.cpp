@@ -114,7 +114,7 @@ void LaneBuilder::describe(const FindPeer& find_local) {
 }
 
 void LaneBuilder::describe_lane(u32 index, std::byte* image, const FindPeer& find_local) const {
-  const HostLane& host = *lanes_[index];
+  HostLane& host = *lanes_[index];
   Lane& lane = *new (image) Lane{};
   lane.shape = host.shape;
   lane.control = host.control;
@@ -131,6 +131,8 @@ void LaneBuilder::describe_lane(u32 index, std::byte* image, const FindPeer& fin
     if (find_local) lane.peers()[i] = find_local(host, member);
     if (i == host.shape.self) lane.peers()[i].inbox = host.inbox;
   }
+  if (host.shape.members <= kMaxFastMembers)
+    host.peers.assign(lane.peers(), lane.peers() + host.shape.members);
 }
 
 void LaneBuilder::describe_tag_tree(const HostLane& host, Lane& lane) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "collectives/executor/direct_protocol.hpp"
+#include "scheduler/entry.hpp"
 #include "scheduler/lost_members.hpp"
 #include "scheduler/task_queue.hpp"
 
@@ -26,9 +26,7 @@ struct TimeSlice {
 };
 
 // The Runner's state in the block's shared memory.
-struct RunnerSpace {
-  InterpreterSpace interpreter;
-  FastSpace fast;
+struct RunnerSpace : ProtocolSpace {
   FastPlan direct_plan;
   FastPlan* direct_plan_on_host;  // Or null.
   SubmissionRef submission;
@@ -50,14 +48,12 @@ struct RunnerSpace {
 template <class Block>
 class Runner {
  public:
-  UNJAM_PORTABLE Runner(Block& block, RunnerSpace& space, Policy policy, const Timing& timing,
-                        bool expects_urgent_calls)
+  UNJAM_PORTABLE Runner(Block& block, RunnerSpace& space, Policy policy, const Timing& timing)
       : block_(block),
         space_(space),
         interpreter_(block, space.interpreter),
         timing_(timing),
-        policy_(policy),
-        expects_urgent_calls_(expects_urgent_calls) {}
+        policy_(policy) {}
 
   UNJAM_PORTABLE bool has_work_item() const { return has_work_item_; }
   UNJAM_PORTABLE const SubmissionRef& submission() const { return space_.submission; }
@@ -89,8 +85,6 @@ class Runner {
     space_.at_front = at_front;
     space_.is_first = work.index == 0;
     space_.direct_plan_on_host = call.direct_plan;
-    if (call.direct_plan != nullptr)
-      Handshake<Block>::prepare(space_.fast, call.operation, call.seq, Protocol::kDirect);
   }
 
   // Does the part of resume() that needs no claim. The block must have synced since describe().
@@ -131,7 +125,7 @@ class Runner {
       if (progress == Progress::kMoved || progress == Progress::kSignalled) {
         if (waiting && block_.is_leader()) space_.stickiness = after_answer(space_.stickiness);
         waiting = false;
-        if (progress == Progress::kSignalled || (is_direct_ && expects_urgent_calls_)) break;
+        if (progress == Progress::kSignalled) break;
         continue;
       }
       if (progress == Progress::kPlanSwitched) {
@@ -276,15 +270,35 @@ class Runner {
     return interpreter_.advance(watch_, steps_done, max(limit, steps_done + 1));
   }
 
+  // Runs the direct protocol. With a deadline, it withdraws the work item's buffers instead.
+  static UNJAM_OUT_OF_LINE DirectResult run_direct(Block block, RunnerSpace& space,
+                                                   DirectLimits limits,
+                                                   u64 withdrawal_deadline_ns) {
+    block.assume_shared(&space);
+    const WorkItem& item = space.interpreter.work;
+    const FastWork work{item.operation,   space.direct_plan, item.end.shape,   item.end.inbox,
+                        item.end.saved,   item.channel_seq,  item.end.channel, item.index,
+                        item.seq.ordinal, item.seq.history};
+    DirectProtocol<Block> protocol(block, space.interpreter, space.direct, work, limits);
+    if (withdrawal_deadline_ns != 0)
+      return protocol.withdraw(withdrawal_deadline_ns), DirectResult{};
+    const DirectResult result =
+        protocol.run(*space.cursor, has_valid_mappings(space.direct_plan, *space.lane), false);
+    return block.sync(), result;
+  }
+
   UNJAM_PORTABLE Progress advance_directly(u32& steps_done) {
     // Short chunks let tests preempt in the middle of a small call, and urgent calls preempt soon.
-    const u8 halvings = policy_ == Policy::kEveryStep ? 7
-                        : expects_urgent_calls_       ? kUrgentChunkHalvings
+    constexpr u8 kTestHalvings = 7;
+    const bool polls_signal = space_.interpreter.preempt_signal.word != nullptr;
+    const u8 halvings = policy_ == Policy::kEveryStep ? kTestHalvings
+                        : polls_signal                ? kUrgentChunkHalvings
                                                       : 0;
-    const DirectResult result = DirectProtocol<Block>::run(
-        block_, space_.interpreter, space_.fast, space_.direct_plan, *space_.cursor,
-        {spin_budget_ns(policy_, timing_, space_.stickiness, space_.at_front), 1, halvings,
-         has_valid_mappings(space_.direct_plan, *space_.lane), false});
+    const u8 chunks = halvings == kUrgentChunkHalvings ? 1 << kUrgentChunkHalvings : 1;
+    const u64 budget_ns = spin_budget_ns(policy_, timing_, space_.stickiness, space_.at_front);
+    block_.sync();  // The leader may change the stickiness again, and the copy of the block votes.
+    const DirectResult result =
+        run_direct(block_, space_, {low_half(budget_ns), chunks, halvings, false, polls_signal}, 0);
     watch_ = result.watch;
     if (result.has_moved)
       steps_done += result.progress == Progress::kMoved ? kStepsInADirectChunk : 1;
@@ -293,8 +307,7 @@ class Runner {
 
   UNJAM_PORTABLE void withdraw_buffers() {
     if (!block_.any(block_.is_leader() && space_.cursor->direct >= DirectPhase::kOffered)) return;
-    DirectProtocol<Block>::withdraw(block_, space_.interpreter, space_.direct_plan,
-                                    space_.lane->withdrawal_deadline_ns(block_.now_ns()));
+    run_direct(block_, space_, {}, space_.lane->withdrawal_deadline_ns(block_.now_ns()));
   }
 
   UNJAM_PORTABLE void check_earlier_calls() {
@@ -326,7 +339,6 @@ class Runner {
   Interpreter<Block> interpreter_;
   const Timing& timing_;
   Policy policy_;
-  bool expects_urgent_calls_;
   Watch watch_;
   bool has_work_item_ = false;
   bool is_direct_ = false;

@@ -41,11 +41,15 @@ UNJAM_PORTABLE void reserve_seqs(SeqReservation& entry, u64 mapping_epoch) {
   device_atomic(reservation.lane->mapping_epoch).store(mapping_epoch, kRelaxed);
 }
 
-// Turns a call's offset into its sequence number. One thread calls it on a private copy of the
-// call, after the stream has run the reservation's kernel.
-UNJAM_PORTABLE void resolve_seq(CallSpec& call) {
+// A call's sequence number. If it has an offset instead, the stream must have run the reservation's
+// kernel.
+UNJAM_PORTABLE SeqNum seq_of(const CallSpec& call) {
+  if (call.numbering != Numbering::kReservation) return call.seq;
   const SeqDelta before{call.seq.work_item, call.seq.ordinal, call.seq.history, call.factor};
-  call.seq = before.after(fetch_by_one_thread(*call.origin));
+  return before.after(fetch_by_one_thread(*call.origin));
 }
+
+// For one thread, on a private copy of the call.
+UNJAM_PORTABLE void resolve_seq(CallSpec& call) { call.seq = seq_of(call); }
 
 }  // namespace unjam::core

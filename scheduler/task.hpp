@@ -67,6 +67,13 @@ struct CallSpec {
 };
 static_assert(sizeof(CallSpec) == 144);
 
+// All that a block needs to run one work item without the dispatcher.
+struct EntryItem {
+  CallSpec call;
+  u64 index;  // Among the call's work items.
+  FastPlan fast_plan;
+};
+
 // A call that the dispatcher has admitted, in device memory. Workers read `call`, `submission` and
 // `origin`. Only the dispatcher uses the rest.
 struct Task {

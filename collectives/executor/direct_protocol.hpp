@@ -9,7 +9,7 @@
 // member withdraws, and then waits for its active peers. Each side stores, fences and then loads,
 // so at least one sees the other.
 
-#include "collectives/executor/handshake.hpp"
+#include "collectives/executor/fast_work.hpp"
 
 namespace unjam::core {
 
@@ -17,13 +17,19 @@ namespace unjam::core {
 constexpr u8 kUrgentChunkHalvings = 3;
 
 // How long one run of the protocol may take.
-struct DirectLimits {
-  u64 spin_budget_ns;
-  u32 chunks;         // With 0, it stops after its offer.
+struct alignas(8) DirectLimits {
+  u32 spin_budget_ns;
+  u8 chunks;          // With 0, it stops after its offer.
   u8 chunk_halvings;  // Shortens the chunks, so that the caller can preempt sooner.
-  bool may_offer;
   // After its own share, it also waits as long as the peers' shares should take.
   bool awaits_shares;
+  bool polls_signal;  // It stops after a chunk if InterpreterSpace::preempt_signal says so.
+};
+
+// The protocol's state in the block's shared memory, beyond the Interpreter's.
+struct DirectSpace {
+  Step step;
+  std::array<Transfer, kMaxFastMembers> transfers;
 };
 
 struct DirectResult {
@@ -35,206 +41,251 @@ struct DirectResult {
 template <class Block>
 class DirectProtocol {
  public:
-  // Runs shared.work, whose link has been located, from `saved`, and updates that. The block has
-  // synced before it, and has again by its end.
-  static UNJAM_OUT_OF_LINE DirectResult run(Block block, InterpreterSpace& shared, FastSpace& space,
-                                            const FastPlan& plan, Cursor& saved,
-                                            DirectLimits limits) {
-    block.assume_shared(&shared), block.assume_shared(&space), block.assume_shared(&plan);
-    DirectProtocol own(block, shared, space, plan, limits, saved);
-    const Progress progress = own.advance();
-    if (progress == Progress::kDeclined) own.cursor_.direct = DirectPhase::kDeclined;
-    if (block.is_leader()) saved.step = own.cursor_.step, saved.direct = own.cursor_.direct;
-    block.sync();
-    return {own.watch_, progress, own.has_moved_};
+  UNJAM_PORTABLE DirectProtocol(Block& block, InterpreterSpace& shared, DirectSpace& space,
+                                const FastWork& work, DirectLimits limits)
+      : block_(block),
+        shared_(shared),
+        space_(space),
+        work_(work),
+        plan_(work.plan),
+        limits_(limits) {}
+
+  // Continues from `saved`, and updates that. A new work item makes no offer if `may_offer` is
+  // false in any thread, and nothing happens if `cannot_start` is true in any. The caller syncs the
+  // block before it releases the channel.
+  UNJAM_PORTABLE DirectResult run(Cursor& saved, bool may_offer, bool cannot_start) {
+    const Cursor start = saved;
+    step_ = start.step, phase_ = start.direct;
+    // The Interpreter agrees on a channel's staging, which this protocol may have to fall back on.
+    const Progress progress =
+        advance(may_offer && (start.simple || !work_.operation.large), cannot_start);
+    if (block_.is_leader()) {
+      saved.step = step_;
+      saved.direct = progress == Progress::kDeclined ? DirectPhase::kDeclined : phase_;
+    }
+    return {watch_, progress, has_moved_};
   }
 
   // For a work item that has offered its buffers, and has failed. Returns once no peer uses them,
   // or at `deadline_ns`: a peer that is still active by then has died.
-  static UNJAM_OUT_OF_LINE void withdraw(Block block, InterpreterSpace& shared,
-                                         const FastPlan& plan, u64 deadline_ns) {
-    Link<Block> link(block, shared.link, shared.work.end);
-    const u32 channel_seq = low_half(shared.work.channel_seq);
-    const auto for_users = [&](auto visit) {
-      for (u32 p = block.thread_index(); p < link.shape().members; p = next_index<Block>(p)) {
-        if (contains(plan.awaited, p)) visit(p);
-      }
-    };
-    // Pairs with enter and poll_withdrawals.
-    for_users([&](u32 p) { store_before_loads(link.control_to(p).withdrawn, 1); });
-    const u64 now_ns = block.now_ns();
-    Spin<Block> spin(block, deadline_ns - min(deadline_ns, now_ns));
-    for_users([&](u32 p) {
+  UNJAM_PORTABLE void withdraw(u64 deadline_ns) {
+    // Pairs with meet.
+    for_peers(plan_.awaited, [&](u32 p) { store_before_loads(work_.control_to(p).withdrawn, 1); });
+    Spin<Block> spin(block_, deadline_ns - min(deadline_ns, block_.now_ns()));
+    for_peers(plan_.awaited, [&](u32 p) {
       spin.until([&] {
-        u64& word = link.control_from(p).direct_state;
-        const u64 seen = system_atomic(word).load(kAcquireAfterStore);  // Pairs with publish.
-        return seen == flagged(channel_seq, kActive) ? Watch{&word, seen} : Watch{};
+        // Pairs with meet and advance.
+        return system_atomic(work_.control_from(p).direct_state).load(kAcquireAfterStore) !=
+               state(kActive);
       });
     });
-    block.sync();
+    block_.sync();
   }
 
  private:
-  // The payloads of EdgeControl::direct_state.
-  static constexpr u32 kActive = 1;
-  static constexpr u32 kPaused = 2;
-  static constexpr u32 kFinished = 3;
+  // What a member tells its peers in EdgeControl::direct_state, below its channel_seq.
+  enum State : u64 { kActive = 1, kPaused, kFinished };
 
-  // Further bits of the handshake's vote.
-  static constexpr u32 kHasNoRoom = 1U << 4;
-  static constexpr u32 kIsWithdrawn = 1U << 5;
+  // The bits of a vote.
+  static constexpr u32 kWaits = 1U << 0;
+  static constexpr u32 kDeclines = 1U << 1;
+  static constexpr u32 kDiffers = 1U << 2;
+  static constexpr u32 kIsSignalled = 1U << 3;
 
+  static constexpr u32 kThreadsForAHeader = 8;
   // A block moves at least this many bytes in a nanosecond.
   static constexpr u64 kSlowestRate = 8;
 
-  UNJAM_PORTABLE DirectProtocol(Block& block, InterpreterSpace& shared, FastSpace& space,
-                                const FastPlan& plan, const DirectLimits& limits, Cursor cursor)
-      : block_(block),
-        shared_(shared),
-        space_(space),
-        work_(shared.work),
-        plan_(plan),
-        limits_(limits),
-        link_(block, shared.link, shared.work.end),
-        handshake_(block, shared, space, plan, link_),
-        cursor_(cursor),
-        self_(shared.work.end.shape.self),
-        used_((plan.sources | plan.targets) & ~(1U << self_)) {}
+  UNJAM_PORTABLE u32 members() const { return work_.shape.members; }
+  UNJAM_PORTABLE u32 self() const { return work_.shape.self; }
+  UNJAM_PORTABLE u32 others() const { return (1U << members()) - 1 - (1U << self()); }
+  // The peers whose buffers this member uses.
+  UNJAM_PORTABLE u32 used() const { return (plan_.sources | plan_.targets) & ~(1U << self()); }
+  UNJAM_PORTABLE u64 state(State of_work_item) const {
+    return 4 * work_.channel_seq + of_work_item;
+  }
+  UNJAM_PORTABLE u64 chunk_bytes() const { return 1U << (plan_.bits - limits_.chunk_halvings); }
 
-  UNJAM_PORTABLE u32 members() const { return link_.shape().members; }
-  UNJAM_PORTABLE u32 channel_seq() const { return low_half(work_.channel_seq); }
+  template <class Visit>
+  UNJAM_PORTABLE void for_peers(u32 peers, Visit visit, WarpRole role = WarpRole::kPost) const {
+    for (u32 p = index_in_role(block_, role); p < kMaxFastMembers; p = next_index<Block>(p)) {
+      if ((peers >> p & 1) != 0) visit(p);
+    }
+  }
+
+  // Visits each value of each member's header.
+  template <class Visit>
+  UNJAM_PORTABLE void for_values(Visit visit) const {
+    for (u32 i = index_in_role(block_, WarpRole::kHeaders); i < members() * kThreadsForAHeader;
+         i = next_index<Block>(i)) {
+      if (i % kThreadsForAHeader < kHeaderValues)
+        visit(i / kThreadsForAHeader, i % kThreadsForAHeader);
+    }
+  }
 
   // Gathers the threads' bits, quickly if none has any.
   UNJAM_PORTABLE u32 vote(u32 bits) const {
     return block_.any(bits != 0) ? block_.reduce_or(bits) : 0;
   }
 
-  UNJAM_PORTABLE Progress advance() {
-    link_.load_counts();
-    const bool is_new = cursor_.direct == DirectPhase::kNone;
-    // The Interpreter agrees on a channel's staging, which this protocol may have to fall back on.
-    if (cursor_.direct == DirectPhase::kDeclined ||
-        (is_new &&
-         (!limits_.may_offer || cursor_.step != 0 || (work_.operation.large && !cursor_.simple)))) {
-      block_.sync();
-      return Progress::kDeclined;
-    }
-    if (!is_new && limits_.chunks == 0) return block_.sync(), Progress::kBlocked;
-    if (cursor_.direct != DirectPhase::kFinished) {
-      Progress progress = meet(is_new);
+  UNJAM_PORTABLE Progress advance(bool may_offer, bool cannot_start) {
+    const bool is_new = phase_ == DirectPhase::kNone;
+    if (phase_ == DirectPhase::kDeclined || (is_new && step_ != 0))
+      return block_.sync(), Progress::kDeclined;
+    if (phase_ != DirectPhase::kFinished) {
+      const u32 vote_bits =
+          prepare(is_new, (is_new && !may_offer ? kDeclines : 0) | (cannot_start ? kWaits : 0));
+      if (vote_bits != 0)
+        return (vote_bits & kDeclines) != 0 ? Progress::kDeclined : Progress::kBlocked;
+      block_.await_stream();
+      if (is_new) offer();
+      if (limits_.chunks == 0) return Progress::kBlocked;
+      Progress progress = meet();
       if (progress == Progress::kMoved) progress = move();
-      publish(progress == Progress::kDone ? kFinished : kPaused);
+      // Pairs with await_peers and withdraw. The block has synced since it last used a peer's
+      // buffer.
+      for_peers(used(), [&](u32 p) {
+        system_atomic(work_.control_to(p).direct_state)
+            .store(state(progress == Progress::kDone ? kFinished : kPaused), kRelease);
+      });
       if (progress != Progress::kDone) return progress;
-      cursor_.direct = DirectPhase::kFinished;
+      phase_ = DirectPhase::kFinished;
     }
-    if (block_.any(static_cast<bool>(watch_ = await_peers()))) return Progress::kBlocked;
-    link_.report_progress(channel_seq() + 1);
-    cursor_.step = 0, cursor_.direct = DirectPhase::kNone;
+    if (limits_.chunks == 0) return block_.sync(), Progress::kBlocked;
+    u32 ll_taken = 0;
+    for_peers(
+        others(),
+        [&](u32 p) {
+          if (Block::kSize > 1) ll_taken = work_.counts[p].ll_taken;  // While it waits.
+          if (contains(plan_.awaited, p) && !watch_) await_peer(p);
+        },
+        WarpRole::kHeaders);
+    if (block_.any(static_cast<bool>(watch_))) return Progress::kBlocked;
+    for_peers(
+        others(),
+        [&](u32 p) { work_.report_end(p, Block::kSize > 1 ? ll_taken : work_.counts[p].ll_taken); },
+        WarpRole::kHeaders);
+    step_ = 0, phase_ = DirectPhase::kNone;
     return Progress::kDone;
   }
 
-  // Becomes active, and exchanges headers. Returns kMoved if all members have offered.
-  UNJAM_PORTABLE Progress meet(bool is_new) {
+  // Sets up the first chunk. A new work item also waits for room for its headers, and for the peers
+  // that it could do without. Returns the vote.
+  UNJAM_PORTABLE u32 prepare(bool is_new, u32 vote_bits) {
     Spin<Block> spin(block_, limits_.spin_budget_ns);
-    enter();
-    u32 vote_bits = 0;
-    if (is_new) {
-      for (u32 p = block_.thread_index(); p < members() && !watch_; p = next_index<Block>(p))
-        watch_ = spin.until([&] { return link_.poll_header_room(p, channel_seq()); });
-      if (watch_) vote_bits |= kHasNoRoom;
-      if (plan_.optional != 0) {
-        block_.await_stream();  // The peers are not late before that.
-        if (handshake_.await_arrival(plan_.optional, spin)) vote_bits |= kHeaderIsLate;
+    for_peers(is_new && vote_bits == 0 ? others() : 0, [&](u32 p) {
+      u64 progress = 0;
+      if (!spin.until([&] {
+            return has_header_room(progress = work_.progress_of(p), low_half(work_.channel_seq));
+          })) {
+        watch_ = {&work_.control_from(p).ll_progress, progress}, vote_bits |= kWaits;
+      } else if (contains(plan_.optional, p)) {
+        block_.await_stream();  // The peer is not late before that.
+        const LlSlot header = work_.header_in(work_.control_from(p));
+        // Only a hint, from the peer's header.
+        if (!spin.until([&] { return header.is_complete(header.load(0)); })) vote_bits |= kDeclines;
       }
-    }
-    has_more_ = prepare_chunk(is_new ? 0 : cursor_.step - 1);
-    if (vote_bits = vote(vote_bits); vote_bits != 0)
-      return (vote_bits & kHeaderIsLate) != 0 ? Progress::kDeclined : Progress::kBlocked;
+    });
+    has_more_ = prepare_chunk(is_new ? 0 : step_ - 1);
+    return vote(vote_bits);
+  }
 
-    block_.await_stream();
-    if (is_new) {
-      handshake_.template send<true>();
-      cursor_.step = 1, cursor_.direct = DirectPhase::kOffered;
-      has_moved_ = true;
-    }
-    if (limits_.chunks == 0) return block_.sync(), Progress::kBlocked;
-    vote_bits = handshake_.template receive<true>(~0U, spin, watch_);
-    vote_bits = vote(vote_bits | poll_withdrawals());
+  UNJAM_PORTABLE void offer() {
+    for_values([&](u32 member, u32 value) {
+      const FastPeer& peer = plan_.peers[member];
+      const u64 own_part = value == kSizesValue     ? peer.bytes.input
+                           : value == kHistoryValue ? kOffersDirect
+                           : value == kInputValue
+                               ? (plan_.scatters ? peer.bytes.output : peer.input)
+                           : value == kOutputValue ? peer.output
+                                                   : 0;
+      // Pairs with check and read_header. The stream, or a channel's claim, has ordered the input.
+      work_.header_in(work_.control_to(member))
+          .store(8 * value, work_.header_value(value) | own_part, kFencedRelease);
+    });
+    step_ = 1, phase_ = DirectPhase::kOffered;
+    has_moved_ = true;
+  }
+
+  // Becomes active, and takes the headers. Returns kMoved if all members have offered.
+  UNJAM_PORTABLE Progress meet() {
+    Spin<Block> spin(block_, limits_.spin_budget_ns);
+    // Pairs with withdraw.
+    for_peers(used(),
+              [&](u32 p) { store_before_loads(work_.control_to(p).direct_state, state(kActive)); });
+    u32 vote_bits = is_withdrawn() ? kWaits : 0;
+    for_values([&](u32 member, u32 value) { vote_bits |= check(member, value, spin); });
+    vote_bits = vote(vote_bits);
     if (vote_bits == 0) return acquire_peer_memory(), block_.all_peers_arrived(), Progress::kMoved;
-    if ((vote_bits & kHeaderDiffers) != 0) return Progress::kMismatch;
-    if ((vote_bits & kHeaderDeclines) != 0) return Progress::kDeclined;
-    // The peer that lacks room finds the mismatch in this member's header, and withdraws.
-    if ((vote_bits & kHeaderIsLate) == 0 && !watch_) watch_ = watch_for_withdrawal();
-    return Progress::kBlocked;
+    if ((vote_bits & kDiffers) != 0) return Progress::kMismatch;
+    return (vote_bits & kDeclines) != 0 ? Progress::kDeclined : Progress::kBlocked;
   }
 
-  // The fence also orders the earlier calls' results before the headers.
-  UNJAM_PORTABLE void enter() const {
-    for (u32 p = index_in_role(block_, WarpRole::kPost); p < members(); p = next_index<Block>(p)) {
-      // Pairs with withdraw.
-      store_before_loads(link_.control_to(p).direct_state, flagged(channel_seq(), kActive));
+  // Waits for one value of a header, and keeps it if the moves need it. Returns bits of the vote.
+  UNJAM_PORTABLE u32 check(u32 member, u32 value, Spin<Block>& spin) {
+    const FastPeer& peer = plan_.peers[member];
+    const u64 expected = work_.header_value(value) | (value == kSizesValue ? peer.bytes.output : 0);
+    u64 got = expected;
+    if (member != self()) {
+      const LlSlot header = work_.header_in(work_.control_from(member));
+      WordPair pair{};
+      // Pairs with offer and Link::write_header.
+      if (!spin.until([&] { return header.is_complete(pair = header.load(8 * value, kAcquire)); }))
+        return watch_ = header.watch_for(pair, 8 * value), kWaits;
+      got = LlSlot::payload_of(pair);
+      if (((got ^ expected) & FastWork::compared_bits(value)) != 0) return kDiffers;
+      if (value == kHistoryValue && got < kOffersDirect) return kDeclines;
+      // The peer expects another size. It will find the mismatch in this member's header.
+      if (value == kInputValue && plan_.scatters && got != peer.bytes.input)
+        return watch_ = {&work_.control_from(self()).withdrawn, 0}, kWaits;
     }
-  }
-
-  // The block has synced since it last used a peer's buffer.
-  UNJAM_PORTABLE void publish(u32 state) const {
-    for (u32 p = index_in_role(block_, WarpRole::kPost); p < members(); p = next_index<Block>(p)) {
-      // Pairs with await_peers and withdraw.
-      if (contains(used_, p))
-        system_atomic(link_.control_to(p).direct_state)
-            .store(flagged(channel_seq(), state), kRelease);
-    }
-  }
-
-  // Returns this thread's bits of the vote.
-  UNJAM_PORTABLE u32 poll_withdrawals() {
-    for (u32 p = index_in_role(block_, WarpRole::kPost); p < members(); p = next_index<Block>(p)) {
-      u64& word = link_.control_from(p).withdrawn;
-      // Pairs with withdraw. The word never changes again, so only the group's failure ends the
-      // wait.
-      if (contains(used_, p) && system_atomic(word).load(kAcquireAfterStore) != 0)
-        return watch_ = {&word, 1}, kIsWithdrawn;
-    }
+    if (value == kScaleValue) shared_.scale[member] = got;
+    if (value == kInputValue) shared_.link.source[member] = cuda::std::bit_cast<std::byte*>(got);
+    if (value == kOutputValue) shared_.link.target[member] = cuda::std::bit_cast<std::byte*>(got);
     return 0;
   }
 
-  UNJAM_PORTABLE Watch watch_for_withdrawal() const {
-    return block_.is_leader() ? Watch{&link_.control_from(self_).withdrawn, 0} : Watch{};
+  // Whether this thread's peer has withdrawn. Only the group's failure ends that wait.
+  UNJAM_PORTABLE bool is_withdrawn() {
+    bool is_found = false;
+    for_peers(used(), [&](u32 p) {
+      u64& word = work_.control_from(p).withdrawn;
+      if (system_atomic(word).load(kAcquireAfterStore) == 0) return;  // Pairs with withdraw.
+      watch_ = {&word, 1}, is_found = true;
+    });
+    return is_found;
   }
-
-  UNJAM_PORTABLE u64 chunk_bytes() const { return bit(plan_.bits - limits_.chunk_halvings); }
 
   // Sets up the step for the chunk at `offset` of the work item. Returns whether this thread's
   // transfer has a further chunk.
   UNJAM_PORTABLE bool prepare_chunk(u64 offset) const {
     const Operation& operation = work_.operation;
     const u32 transfers = plan_.scatters ? members() : 1;
-    if (index_in_role(block_, WarpRole::kControl) == 0) {
+    if (index_in_role(block_, WarpRole::kChannels) == 0) {
       space_.step = {space_.transfers.data(),
                      shared_.link.source.data(),
                      shared_.link.target.data(),
                      transfers,
-                     self_,
-                     {operation.type, operation.op, link_.shape().members, shared_.scale.data()},
+                     self(),
+                     {operation.type, operation.op, work_.shape.members, shared_.scale.data()},
                      false,
                      nullptr};
     }
     bool has_more = false;
     for (u32 i = index_in_role(block_, WarpRole::kMoves); i < transfers; i = next_index<Block>(i)) {
       // Members start with different targets, so that they do not all write to one.
-      const u32 member = self_ + i - (self_ + i < members() ? 0 : members());
-      const PeerBuffers& buffers = plan_.peers[member];
+      const u32 member = self() + i - (self() + i < members() ? 0 : members());
+      const FastPeer& peer = plan_.peers[member];
       const Region slice = operation.collective == Collective::kAllToAllUneven
-                               ? part_of(buffers.input_bytes, operation.work_items, work_.index)
+                               ? part_of(peer.bytes.input, operation.work_items, work_.index)
                                : plan_.slicing.of(work_.index);
       const u64 left = slice.bytes - min(slice.bytes, offset);
       const u64 at = slice.at + offset;
-      const u64 own = bit(self_);
-      const u64 targets = plan_.targets & (plan_.scatters ? bit(member) : ~u64{0});
+      const u32 own = 1U << self();
+      const u32 targets = plan_.targets & (plan_.scatters ? 1U << member : ~0U);
       space_.transfers[i] = {
-          (plan_.sources & own) != 0 ? cuda::std::bit_cast<std::byte*>(buffers.input + at)
-                                     : nullptr,
-          (targets & own) != 0 ? cuda::std::bit_cast<std::byte*>(buffers.output + at) : nullptr,
+          (plan_.sources & own) != 0 ? cuda::std::bit_cast<std::byte*>(peer.input + at) : nullptr,
+          (targets & own) != 0 ? cuda::std::bit_cast<std::byte*>(peer.output + at) : nullptr,
           plan_.sources & ~own,
           {},
           targets & ~own,
@@ -250,55 +301,50 @@ class DirectProtocol {
   UNJAM_PORTABLE Progress move() {
     UNJAM_NO_UNROLL
     for (u32 chunks = 1;; ++chunks) {
-      has_moved_ = true;
-      if (!block_.move(space_.step, has_more_)) return Progress::kDone;
-      cursor_.step += chunk_bytes();
+      const bool has_more = block_.move(space_.step, has_more_);
+      // Set here, so that they need no registers during the move.
+      has_moved_ = true, watch_ = {}, phase_ = DirectPhase::kOffered;
+      if (!has_more) return Progress::kDone;
+      step_ += chunk_bytes();
       if (chunks == limits_.chunks) return Progress::kMoved;
-      has_more_ = prepare_chunk(cursor_.step - 1);
-      if (block_.any(poll_withdrawals() != 0)) return Progress::kBlocked;
+      has_more_ = prepare_chunk(step_ - 1);
+      const bool is_signalled =
+          limits_.polls_signal && block_.is_leader() && shared_.preempt_signal.poll();
+      const u32 vote_bits = vote((is_withdrawn() ? kWaits : 0) | (is_signalled ? kIsSignalled : 0));
+      if (vote_bits != 0)
+        return (vote_bits & kWaits) != 0 ? Progress::kBlocked : Progress::kSignalled;
     }
   }
 
-  // Waits until the peers have finished with this member's buffers.
-  UNJAM_PORTABLE Watch await_peers() const {
-    Watch watch;
-    for (u32 p = block_.thread_index(); p < members() && !watch; p = next_index<Block>(p)) {
-      if (!contains(plan_.awaited, p)) continue;
-      u64& word = link_.control_from(p).direct_state;
-      UNJAM_NO_UNROLL
-      for (u64 waited_ns = 0; waited_ns == 0 || should_stay(p, watch, waited_ns);
-           waited_ns += limits_.spin_budget_ns + 1) {
-        watch = Spin<Block>(block_, limits_.spin_budget_ns).until([&] {
-          // Pairs with publish. The peer stored this work item's number before its header, so
-          // another number is a later one.
-          const u64 seen = system_atomic(word).load(kAcquire);
-          const bool is_busy = belongs_to(seen, channel_seq()) && low_half(seen) != kFinished;
-          return is_busy ? Watch{&word, seen} : Watch{};
-        });
-      }
+  // Waits until the peer has finished with this member's buffers, or sets watch_.
+  UNJAM_PORTABLE void await_peer(u32 peer) {
+    u64& word = work_.control_from(peer).direct_state;
+    u64 seen = 0;
+    UNJAM_NO_UNROLL
+    for (u64 waited_ns = 0; !Spin<Block>(block_, limits_.spin_budget_ns).until([&] {
+           return (seen = system_atomic(word).load(kAcquire)) >=
+                  state(kFinished);  // Pairs with advance.
+         });) {
+      // An active peer needs nothing from anyone, so it is worth waiting for.
+      const Operation& operation = work_.operation;
+      const u64 bytes = operation.count * size_of(operation.type) + plan_.peers[peer].bytes.output;
+      waited_ns += limits_.spin_budget_ns + u64{1};
+      if (seen == state(kActive) && limits_.awaits_shares &&
+          waited_ns * kSlowestRate * operation.work_items < bytes * members())
+        continue;
+      watch_ = {&word, seen};
+      return;
     }
-    return watch;
-  }
-
-  // An active peer needs nothing from anyone, so it is worth waiting for.
-  UNJAM_PORTABLE bool should_stay(u32 peer, Watch watch, u64 waited_ns) const {
-    if (!watch || low_half(watch.seen) != kActive || !limits_.awaits_shares) return false;
-    const Operation& operation = work_.operation;
-    const u64 bytes = operation.count * size_of(operation.type) + plan_.peers[peer].output_bytes;
-    return waited_ns * kSlowestRate * operation.work_items < bytes * members();
   }
 
   Block& block_;
   InterpreterSpace& shared_;
-  FastSpace& space_;
-  const WorkItem& work_;
+  DirectSpace& space_;
+  const FastWork& work_;
   const FastPlan& plan_;
   const DirectLimits limits_;
-  Link<Block> link_;
-  Handshake<Block> handshake_;
-  Cursor cursor_;
-  u32 self_;
-  u32 used_;  // The peers whose buffers this member uses.
+  u64 step_ = 0;  // These two are the Cursor's.
+  DirectPhase phase_ = DirectPhase::kNone;
   Watch watch_;
   bool has_more_ = false;
   bool has_moved_ = false;

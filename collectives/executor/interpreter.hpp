@@ -157,8 +157,7 @@ class Interpreter {
   UNJAM_PORTABLE void open(const Cursor& saved) {
     cursor_.step = saved.step, cursor_.simple = saved.simple;
     headers_checked_ = has_sent_headers_ = awaits_delivery_ = false;
-    link_.locate();
-    link_.load_counts();
+    link_.open();
     if (step_prepared_ && (cursor_.step != 0 || uses_simple() != space_.work.operation.large)) {
       step_prepared_ = false;
       link_.clear();

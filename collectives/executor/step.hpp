@@ -49,14 +49,14 @@ struct Step {
     return transfer.from | (transfer.input != nullptr ? bit(self) : 0);
   }
   UNJAM_PORTABLE const std::byte* data_of(const Transfer& transfer, u32 member) const {
-    return member == self ? transfer.input : source[member] + transfer.peer_at;
+    return member == self ? transfer.input : in_shared(source)[member] + transfer.peer_at;
   }
   // The members that it writes to.
   UNJAM_PORTABLE u64 receivers(const Transfer& transfer) const {
     return transfer.to | (transfer.output != nullptr ? bit(self) : 0);
   }
   UNJAM_PORTABLE std::byte* target_of(const Transfer& transfer, u32 member) const {
-    return member == self ? transfer.output : target[member] + transfer.peer_at;
+    return member == self ? transfer.output : in_shared(target)[member] + transfer.peer_at;
   }
 };
 

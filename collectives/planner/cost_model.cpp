@@ -7,6 +7,7 @@
 #include "collectives/hosts/plane_rings.hpp"
 #include "collectives/hosts/rank_schedule.hpp"
 #include "collectives/planner/algorithms.hpp"
+#include "collectives/planner/fast_plan.hpp"
 #include "collectives/stragglers/plan_builder.hpp"
 
 namespace unjam::core {
@@ -224,8 +225,8 @@ PlanChoice estimate(const PlanRequest& request, Algorithm algorithm) {
   // Sends come many at a time, and share the blocks.
   const bool is_send = is_pairwise(request.collective) && prefers_direct(request);
   // A thread of the LL protocol takes one word at a time.
-  const u64 ll_slice =
-      std::min<u64>(shape.ll_slot_bytes, 4 * kKiB / std::bit_ceil(u32{shape.members}));
+  const u64 ll_slice = std::min<u64>(shape.ll_slot_bytes,
+                                     ll_slice_bytes(std::min<u32>(shape.members, kMaxFastMembers)));
   const u64 worth_a_work_item = large ? std::max({rates.min_simple_slice, tagged_slice,
                                                   is_send ? u64{shape.simple_slot_bytes} / 2 : 0})
                                 : is_pairwise(request.collective) ? shape.ll_slot_bytes

@@ -1,5 +1,6 @@
 #include "collectives/planner/fast_plan.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <optional>
 
@@ -37,7 +38,7 @@ std::optional<FastPlan> lay_out_ll(const Operation& operation, const LaneShape& 
 
   FastPlan plan{};
   plan.protocol = Protocol::kLl;
-  plan.bits = static_cast<u8>(std::bit_width(std::max<u64>(divide_up(slice_bytes, 8), 1) - 1));
+  plan.bits = static_cast<u8>(std::bit_width(shape.members - 1U));
   plan.slicing = {slice_bytes, slice_bytes, whole.bytes};
   for (u32 i = 0; i < move_count(whole); ++i) {
     const Move move = move_of(whole, i);
@@ -105,27 +106,41 @@ FastPlan lay_out_fast_plan(const Operation& operation, const LaneShape& shape) {
   return ll ? *ll : lay_out_direct(operation, shape);
 }
 
-void place_buffers(FastPlan& plan, const Operation& operation, u32 self,
-                   std::span<const PeerSplit> splits) {
-  const bool is_uneven = operation.collective == Collective::kAllToAllUneven;
-  const auto place = [](u64& offset, const std::byte* buffer) {
-    if (offset != 0) offset += reinterpret_cast<std::uintptr_t>(buffer) - 1;
-  };
-  for (u32 member = 0; member < splits.size(); ++member) {
-    PeerBuffers& buffers = plan.peers[member];
-    const PeerSplit& split = splits[member];
-    if (buffers.output != 0) buffers.output = split.output_at + 1;
-    if (!is_uneven) continue;
-    buffers = {split.input_at + 1, split.output_bytes != 0 ? split.output_at + 1 : 0,
-               split.input_bytes, split.output_bytes};
-  }
-  for (PeerBuffers& buffers : plan.peers) {
-    place(buffers.input, operation.input);
-    place(buffers.output, operation.output);
+void complete_fast_plan(FastPlan& plan, const Operation& operation, const LaneShape& shape,
+                        std::span<const Peer> peers, std::span<const PeerSplit> splits) {
+  const u32 self = shape.self;
+  for (u32 member = 0; member < shape.members; ++member) {
+    FastPeer& peer = plan.peers[member];
+    if (operation.collective == Collective::kAllToAllUneven) {
+      const PeerSplit& split = splits[member];
+      peer.input = split.input_at + 1;
+      peer.output = split.output_bytes != 0 ? split.output_at + 1 : 0;
+      peer.bytes = {split.input_bytes, split.output_bytes};
+    } else if (!splits.empty() && peer.output != 0) {
+      peer.output = splits[member].output_at + 1;
+    }
+    if (peer.input != 0) peer.input += reinterpret_cast<std::uintptr_t>(operation.input) - 1;
+    if (peer.output != 0) peer.output += reinterpret_cast<std::uintptr_t>(operation.output) - 1;
+
+    const u32 from = peers[member].from(self, member);
+    peer.control_out = &shape.control(peers[member].inbox, 0, from);
+    if (plan.protocol != Protocol::kLl || member == self) continue;
+    peer.slots = {shape.ll_slots(peers[member].inbox, 0, from, member + self - from),
+                  shape.ll_slots(peers[self].inbox, 0, member, self)};
   }
   // A copy in place has nothing to do.
   if (!plan.reduces && plan.peers[self].input == plan.peers[self].output)
     plan.targets &= mask_of(~bit(self));
+}
+
+bool is_one_chunk(const FastPlan& plan, const Operation& operation) {
+  if (plan.protocol != Protocol::kDirect) return true;
+  u64 longest = plan.slicing.length;
+  for (const FastPeer& peer : plan.peers) {
+    if (peer.bytes.input != 0)
+      longest = std::max(longest, part_of(peer.bytes.input, operation.work_items, 0).bytes);
+  }
+  return longest <= bit(plan.bits);
 }
 
 }  // namespace unjam::core

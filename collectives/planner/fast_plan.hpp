@@ -19,6 +19,14 @@ enum class Protocol : u8 {
   kDirect,  // From the members' inputs straight to their outputs.
 };
 
+// In the LL protocol, each member has a share of a GPU block's threads. So many of those carry its
+// header.
+constexpr u32 kLlHeaderThreads = 8;
+// The longest slice of which each thread has one word.
+constexpr u64 ll_slice_bytes(u32 members) {
+  return 4 * kKiB / cuda::std::bit_ceil(members) - 8 * kLlHeaderThreads;
+}
+
 // The bytes of each buffer that a work item handles.
 struct Slicing {
   u64 stride;  // Between two work items.
@@ -31,15 +39,24 @@ struct Slicing {
   }
 };
 
-// This member's buffers, as far as they concern one member. An unused address is 0.
-//
-// For the LL protocol, `input` is what that member gets and `output` is where its data goes. For
-// the direct protocol, they are what that member reads and writes, in its own address space.
-struct PeerBuffers {
+// What concerns one member. An unused address is 0.
+struct FastPeer {
+  // In this member's buffers. For the LL protocol, `input` is what that member gets and `output` is
+  // where its data goes. For the direct protocol, they are what that member reads and writes, in
+  // its own address space.
   u64 input;
   u64 output;
-  u64 input_bytes;  // These two are set only for an uneven all-to-all.
-  u64 output_bytes;
+  EdgeControl* control_out;  // This and the slots are those of channel 0.
+  union {
+    struct {
+      u64* out;
+      u64* in;
+    } slots;  // For the LL protocol.
+    struct {
+      u64 input;
+      u64 output;
+    } bytes;  // For the direct protocol. They are 0 except in an uneven all-to-all.
+  };
 };
 
 struct alignas(8) FastPlan {
@@ -53,23 +70,27 @@ struct alignas(8) FastPlan {
   // late.
   u8 optional;
   bool reduces;
-  // For direct: each target gets a part of its own, whose address here is in PeerBuffers::input.
+  // For direct: each target gets a part of its own, whose address here is in FastPeer::input.
   bool scatters;
-  // For LL, a slice has at most 2^bits words. For direct, a chunk has 2^bits bytes.
+  // For LL, the members fit in so many bits. For direct, a chunk has 2^bits bytes.
   u8 bits;
+  std::array<u64, 2> signature;  // With an ordinal of 0.
   // In a graph, the addresses are valid only while the lane has this mapping_epoch. Otherwise 0.
   u64 mapping_epoch;
   Slicing slicing;
-  std::array<PeerBuffers, kMaxFastMembers> peers;
+  std::array<FastPeer, kMaxFastMembers> peers;
 };
 
 // The plan of a call's shape, with each buffer's offset plus one in place of its address. The
 // direct protocol also needs a lane of local members who may map each other's buffers.
 FastPlan lay_out_fast_plan(const Operation& operation, const LaneShape& shape);
 
-// Turns the offsets into this process's addresses, and fills in the sizes of all parts. `splits`
-// are those of Operation::splits.
-void place_buffers(FastPlan& plan, const Operation& operation, u32 self,
-                   std::span<const PeerSplit> splits);
+// Turns the offsets into this process's addresses, and fills in the rest but for the signature.
+// `splits` are those of Operation::splits.
+void complete_fast_plan(FastPlan& plan, const Operation& operation, const LaneShape& shape,
+                        std::span<const Peer> peers, std::span<const PeerSplit> splits);
+
+// Whether each work item of a completed plan moves all its data at once.
+bool is_one_chunk(const FastPlan& plan, const Operation& operation);
 
 }  // namespace unjam::core

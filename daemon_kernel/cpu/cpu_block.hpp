@@ -17,6 +17,7 @@ void run_step_on_cpu(const Step& step);
 struct CpuBlock {
   static constexpr u32 kSize = 1;
   static constexpr bool kStartsEarly = false;
+  static constexpr u32 kPollsForAClockRead = 1;
 
   static u32 thread_index() { return 0; }
   static void assume_shared(const void* /*space*/) {}

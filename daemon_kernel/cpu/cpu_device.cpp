@@ -9,8 +9,8 @@
 
 #include "base/thread.hpp"
 #include "daemon_kernel/cpu/cpu_block.hpp"
+#include "daemon_kernel/daemon.hpp"
 #include "daemon_kernel/device.hpp"
-#include "daemon_kernel/worker.hpp"
 
 namespace unjam::core {
 namespace {
@@ -44,7 +44,7 @@ void run_block(const LaunchArgs& args, u32 block_index) {
   // Like a GPU block's shared memory, it is not cleared between launches.
   thread_local const auto space = std::make_unique<WorkerSpace>();
   CpuBlock block;
-  run_daemon(block, *space, args, block_index);
+  run_daemon([&](auto use) { return use(block, *space); }, args, block_index);
 }
 
 // Runs a launch's blocks on a pool of threads that grows on demand. launch() runs block 0 on the

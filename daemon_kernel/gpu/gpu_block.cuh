@@ -15,6 +15,7 @@ class GpuBlock {
  public:
   static constexpr u32 kSize = kBlockThreads;
   static constexpr bool kStartsEarly = true;
+  static constexpr u32 kPollsForAClockRead = 16;
   using Reduce = cub::BlockReduce<u64, kSize>;
 
   struct Space {
@@ -78,7 +79,8 @@ class GpuBlock {
   }
 
   __device__ bool move(const Step& step, bool vote = false) const {
-    run_step(step, space_.tile_buffers);
+    step.count == 1 ? run_only_transfer(step, space_.tile_buffers)
+                    : run_step(step, space_.tile_buffers);
     return any(vote);
   }
 

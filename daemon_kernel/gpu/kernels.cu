@@ -1,7 +1,7 @@
+#include "daemon_kernel/daemon.hpp"
 #include "daemon_kernel/gpu/gpu_block.cuh"
 #include "daemon_kernel/gpu/kernels.hpp"
 #include "daemon_kernel/probe.hpp"
-#include "daemon_kernel/worker.hpp"
 
 namespace unjam::core {
 namespace {
@@ -10,6 +10,7 @@ namespace {
 struct alignas(128) SharedMemory {
   GpuBlock::Space block;
   WorkerSpace worker;
+  std::array<volatile char, kWarps> warmed;
 };
 
 // The shuffle hides where the address comes from. Otherwise the compiler recomputes it at nearly
@@ -23,16 +24,23 @@ __device__ SharedMemory& shared_memory() {
 
 __global__ void __launch_bounds__(kBlockThreads, 1)
     unjam_daemon(const __grid_constant__ LaunchArgs args, u32 tile_bits) {
-  SharedMemory& shared = shared_memory();
-  if (threadIdx.x == kBlockThreads - 1)
-    shared.block.tile_buffers = {reinterpret_cast<std::byte*>(&shared + 1), tile_bits};
+  // Touch every cache line of the arguments now, so that their misses overlap.
+  const u32 line = min<u32>(threadIdx.x / kWarpSize * 64, sizeof args - 1);
+  const char touched = reinterpret_cast<const char*>(&args)[line];
+  shared_memory().warmed[threadIdx.x / kWarpSize] = touched;
   // Only a single call with a block for each work item may let the next kernel start early. In a
   // batch, the arrival of one block's peers says nothing about the other blocks' peers. If that
   // block went on to take charge, the next kernel would start as soon as the other blocks had
   // exited.
-  GpuBlock block(shared.block, args.role == Role::kRun && args.calls == 1 &&
-                                   args.blocks == args.work_item_count());
-  run_daemon(block, shared.worker, args, blockIdx.x);
+  const auto with_block = [&](auto use) {
+    SharedMemory& shared = shared_memory();
+    if (threadIdx.x == kBlockThreads - 1)
+      shared.block.tile_buffers = {reinterpret_cast<std::byte*>(&shared + 1), tile_bits};
+    GpuBlock block(shared.block, args.role == Role::kRun && args.calls == 1 &&
+                                     args.blocks == args.work_item_count());
+    return use(block, shared.worker);
+  };
+  run_daemon(with_block, args, blockIdx.x);
 }
 
 __global__ void unjam_enqueue(const __grid_constant__ RankView rank,

@@ -180,7 +180,6 @@ template <class T, u32 kSources, bool kIsShifted>
 __device__ __noinline__ int run_long_rows(const Step& step, const Transfer& transfer,
                                           WarpRows own) {
   __builtin_assume(__isShared(&step) && __isShared(&transfer));
-  __builtin_assume(__isShared(step.source) && __isShared(step.target));
   constexpr u32 kRows = 16 / kSources;
   constexpr int kStride = kWarps * row_step(kIsShifted);
   const PlainTransfer<T, kSources> plain(step, transfer);
@@ -199,7 +198,6 @@ template <class T, u32 kSources, bool kIsShifted>
 __device__ __noinline__ void run_plain(const Step& step, const Transfer& transfer, WarpRows own,
                                        bool has_edges) {
   __builtin_assume(__isShared(&step) && __isShared(&transfer));
-  __builtin_assume(__isShared(step.source) && __isShared(step.target));
   constexpr int kStride = kWarps * row_step(kIsShifted);
   const PlainTransfer<T, kSources> plain(step, transfer);
   const int stored_end = own.stored_end<kIsShifted>();

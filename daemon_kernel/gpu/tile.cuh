@@ -51,7 +51,6 @@ struct Tile {
   u32 bytes;
 
   __device__ __forceinline__ const std::byte* source(u32 member) const {
-    __builtin_assume(__isShared(step.source));
     return step.data_of(transfer, member) + at;
   }
 
@@ -149,7 +148,6 @@ struct Tile {
   // The output of a staged step is written with streaming stores, which leave L2 to the staging.
   template <class Visit>
   __device__ __forceinline__ void for_targets(Visit visit) const {
-    __builtin_assume(__isShared(step.target));
     const u32 self = step.self;
 #pragma unroll 1
     for (u64 rest = step.receivers(transfer); rest != 0; rest = clear_lowest_bit(rest)) {

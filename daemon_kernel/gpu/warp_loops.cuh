@@ -18,7 +18,7 @@ struct TileBuffers {
 
 // Runs this warp's tiles of a transfer that is not plain. It is number `warp` of `warps`.
 __device__ __noinline__ inline void run_tiles(const Step& step, const Transfer& transfer,
-                                              TileBuffers buffers, u32 warp, u32 warps) {
+                                              const TileBuffers& buffers, u32 warp, u32 warps) {
   std::byte* const buffer =
       buffers.first + threadIdx.x / kWarpSize * tile_buffer_bytes(buffers.tile_bits);
   __builtin_assume(__isShared(&step) && __isShared(&transfer) && __isShared(buffer));
@@ -41,8 +41,18 @@ __device__ __noinline__ inline void run_tiles(const Step& step, const Transfer& 
   }
 }
 
-__device__ __noinline__ inline void run_step(const Step& step, TileBuffers buffers) {
-  __builtin_assume(__isShared(&step) && __isShared(step.source) && __isShared(step.target));
+// Like run_step, in fewer instructions, for a step of one transfer.
+__device__ __noinline__ inline void run_only_transfer(const Step& step,
+                                                      const TileBuffers& buffers) {
+  const Transfer& transfer = *step.transfers;
+  __builtin_assume(__isShared(&step) && __isShared(&transfer));
+  const u32 warp = threadIdx.x / kWarpSize;
+  if (transfer.bytes == 0 || step.receivers(transfer) == 0) return;
+  if (!run_if_plain(step, transfer, warp)) run_tiles(step, transfer, buffers, warp, kWarps);
+}
+
+__device__ __noinline__ inline void run_step(const Step& step, const TileBuffers& buffers) {
+  __builtin_assume(__isShared(&step));
   // The shuffle tells the compiler that the value is uniform across the warp.
   u32 warp = __shfl_sync(~0U, threadIdx.x / kWarpSize, 0);
 #pragma unroll 1
@@ -61,7 +71,8 @@ __device__ __noinline__ inline void run_step(const Step& step, TileBuffers buffe
         const Transfer& transfer = step.transfers[first + ctz(busy)];
         __builtin_assume(__isShared(&transfer));
         const u32 position = (warp - 1) % kWarps;
-        if (!run_if_plain(step, transfer, position)) run_tiles(step, transfer, buffers, warp, warps);
+        if (!run_if_plain(step, transfer, position))
+          run_tiles(step, transfer, buffers, warp, warps);
       }
       warp = (warp - warps) % kWarps;
     }

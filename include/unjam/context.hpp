@@ -72,7 +72,7 @@ struct Counters {
 };
 
 /// How a context's successful calls have travelled, replays of CUDA graphs included. A call counts
-/// by the protocol that finished its first part. The counts may lag behind the calls for a moment.
+/// by the protocol that finished its first part. A count may miss the latest few calls.
 struct ProtocolCounters {
   std::uint64_t ll_calls = 0;        ///< In one hop, with flags inside the data.
   std::uint64_t direct_calls = 0;    ///< From the members' inputs straight to their outputs.

@@ -28,7 +28,7 @@ constexpr u32 kMostEvictions = 12;
 // The bytes that `member` uses from each of its two addresses on.
 std::pair<u64, u64> extents_for(const FastPlan& plan, const Operation& operation, u32 member) {
   if (operation.collective == Collective::kAllToAllUneven)
-    return {0, plan.peers[member].output_bytes};
+    return {0, plan.peers[member].bytes.output};
   const u64 bytes = operation.count * size_of(operation.type);
   return {plan.scatters ? 0 : bytes, bytes};
 }
@@ -149,7 +149,7 @@ class BufferExporter::CallMapper {
     for (u32 index = 0; index < lane.shape.members; ++index) {
       const int rank = request_.group->rank_in(lane, index);
       if (!contains(plan_.awaited, index) || rank == exporter_.comm_.rank) continue;
-      PeerBuffers& buffers = plan_.peers[index];
+      FastPeer& buffers = plan_.peers[index];
       const auto [input_bytes, output_bytes] = extents_for(plan_, request_.operation, index);
       const auto part = [&](u64& address, u64 bytes, const Range& buffer) {
         if (address == 0 || bytes == 0 || address >= buffer.end) return true;
@@ -202,8 +202,8 @@ std::optional<FastPlan> BufferExporter::direct_plan_for(const Request& request,
   if (!may_offer(request)) return std::nullopt;
   // A captured tag takes no reservation, so it would not learn of a new mapping epoch.
   if (graph && (request.tag || !comm_.settings.exports_in_graphs)) return std::nullopt;
-  FastPlan plan = request.plan->fast_plan;
-  place_buffers(plan, request.operation, request.lane->shape.self, request.splits);
+  FastPlan plan;
+  request.write_fast_plan(plan);
   CallMapper mapper(*this, request, plan);
   if (!mapper.find_pieces()) return std::nullopt;
 
@@ -435,6 +435,11 @@ void BufferExporter::forget(const RankSet& ended_peers) {
   const std::lock_guard lock(mutex_);
   if (ended_peers == ended_peers_) return;
   ended_peers_ = ended_peers;
+  for (auto& [start, entry] : entries_) {
+    const bool has_users = std::ranges::any_of(
+        entry.addresses, [&](const auto& user) { return !ended_peers.contains(user.first); });
+    if (!has_users && !entry.addresses.empty()) revoke(entry);
+  }
   drop_unmapped();
   answered_.notify_all();
 }

@@ -78,6 +78,7 @@ struct HostLane {
   Lane* device = nullptr;
   std::byte* inbox = nullptr;
   LaneControl* control = nullptr;
+  std::vector<Peer> peers;                // As on the device, if it has at most kMaxFastMembers.
   std::vector<HostLane*> alltoall_lanes;  // Of a sparse lane, from its first all-to-all on.
 
   OpenReservation reservation;

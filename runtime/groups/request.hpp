@@ -2,6 +2,8 @@
 
 // The first step of every call: checks the user's arguments, picks the lane and chooses the plan.
 
+#include <array>
+#include <bit>
 #include <optional>
 #include <vector>
 
@@ -27,6 +29,12 @@ struct Request {
   bool is_in_place = false;
   // Set as it is submitted, if it offers the direct protocol.
   mutable std::optional<FastPlan> direct_plan = {};
+
+  // For a call that has one: its plan, with this process's addresses.
+  void write_fast_plan(FastPlan& to) const {
+    complete_fast_plan(to = plan->fast_plan, operation, lane->shape, lane->peers, splits);
+    to.signature = std::bit_cast<std::array<u64, 2>>(signature_of(operation, 0));
+  }
 };
 
 // Throws kInvalidArgument.

@@ -4,12 +4,6 @@
 
 namespace unjam::core {
 
-FastPlan ll_plan_of(const Request& request) {
-  FastPlan plan = request.plan->fast_plan;
-  place_buffers(plan, request.operation, request.lane->shape.self, request.splits);
-  return plan;
-}
-
 DescriptorMemory::DescriptorMemory(CommState& comm, std::span<const Request> requests,
                                    bool is_inline)
     : daemon_(comm.daemon), requests_(requests) {
@@ -21,7 +15,7 @@ DescriptorMemory::DescriptorMemory(CommState& comm, std::span<const Request> req
   }
   if (is_batch()) {
     bytes += requests.size() * (sizeof(CallSpec) + sizeof(SeqReservation));
-    if (is_inline) bytes += work_items_of(requests) * sizeof(InlineWorkItem);
+    if (is_inline) bytes += work_items_of(requests) * sizeof(EntryItem);
   }
   if (bytes != 0) {
     host_ = comm.pinned.allocate(bytes);
@@ -81,19 +75,25 @@ CallSpec DescriptorMemory::describe(const Request& request) {
 
 void DescriptorMemory::list_work_items(const PathLimits& limits, std::span<const CallSpec> calls,
                                        LaunchArgs& args) {
-  const auto fill = [&](u64 call, u64 index, InlineWorkItem& work_item) {
+  const auto fill = [&](u64 call, u64 index, EntryItem& work_item) {
     const Request& request = requests_[call];
     work_item.call = calls[call];
     work_item.fast_plan.protocol = Protocol::kStaged;
-    if (takes_ll(limits, request)) work_item.fast_plan = ll_plan_of(request);
+    if (takes_ll(limits, request)) request.write_fast_plan(work_item.fast_plan);
     if (request.direct_plan && limits.allows_entries) work_item.fast_plan = *request.direct_plan;
     work_item.index = index;
   };
   args.calls = low_half(calls.size());
   args.has_gate = needs_gate(limits, requests_);
-  if (!is_batch()) return fill(0, 0, args.first);
+  if (!is_batch()) {
+    fill(0, 0, args.first);
+    if (calls.front().operation.work_items <= limits.max_blocks &&
+        is_one_chunk(args.first.fast_plan, calls.front().operation))
+      args.only_protocol = args.first.fast_plan.protocol;
+    return;
+  }
 
-  InlineWorkItem* next = args.work_items = take<InlineWorkItem>(work_items_of(requests_));
+  EntryItem* next = args.work_items = take<EntryItem>(work_items_of(requests_));
   // Sends come first, since short ones wait for nobody. Each lane keeps its order.
   for (const bool sends : {true, false}) {
     for (u64 i = 0; i < calls.size(); ++i) {

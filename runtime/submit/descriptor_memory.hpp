@@ -10,9 +10,6 @@
 
 namespace unjam::core {
 
-// For a request that takes the LL protocol.
-FastPlan ll_plan_of(const Request& request);
-
 class DescriptorMemory {
  public:
   // Allocates all that the functions below need, which may call CUDA.

@@ -69,7 +69,7 @@ void SubmissionTable::commit(SubmissionRecord& record) {
     on_streams_ += record.submission.async ? 0 : 1;
     earliest_deadline_ = std::min(earliest_deadline_, record.deadline);
   }
-  launcher_.add(record.submission);
+  launcher_.add(record.submission, record.calls != 0);
 }
 
 void SubmissionTable::note_guarded(SubmissionRecord& record, std::optional<Stream> stream) {

@@ -190,7 +190,8 @@ void Submitter::set_path(Requests requests, const SubmitMode& mode, Kernels& ker
   submission.inline_args = path == Path::kInline;
   submission.fast_path = path == Path::kAsyncFastPath;
   if (submission.fast_path) {
-    comm_.daemon.view().control_block->fast_plans[submission.slot] = ll_plan_of(requests.front());
+    requests.front().write_fast_plan(
+        comm_.daemon.view().control_block->fast_plans[submission.slot]);
   }
   const u64 work_items = work_items_of(requests);
   kernels.daemon.blocks = mode.async ? 0 : limits_.blocks_for(work_items);

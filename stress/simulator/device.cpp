@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "daemon_kernel/cpu/cpu_block.hpp"
-#include "daemon_kernel/worker.hpp"
+#include "daemon_kernel/daemon.hpp"
 
 namespace unjam::simulator {
 namespace {
@@ -113,7 +113,7 @@ class SimulatedDevice final : public core::Device {
     return {stream, args.blocks,
             [args, block = FiberBlock(world_, switch_percent_)](u32 block_index) mutable {
               core::WorkerSpace space;  // Uninitialised, like a block's shared memory.
-              core::run_daemon(block, space, args, block_index);
+              core::run_daemon([&](auto use) { return use(block, space); }, args, block_index);
             }};
   }
 

@@ -18,7 +18,7 @@ namespace {
 // A sum in place, of which each member's share has several chunks.
 class Withdrawals : public testing::Test {
  protected:
-  static constexpr u32 kChunks = 4;
+  static constexpr u8 kChunks = 4;
   static constexpr u8 kHalvings = 11;  // To chunks of 1 KiB.
   static constexpr u64 kWords = 2 * kKiB * kChunks / sizeof(u32);
   static constexpr std::chrono::seconds kNever{60};
@@ -38,9 +38,6 @@ class Withdrawals : public testing::Test {
     void connect(Member& first, Member& second) {
       peers = {Peer{first.inbox.data(), nullptr, 0, 0, false},
                Peer{second.inbox.data(), nullptr, 0, 0, false}};
-      WorkItem& work = shared->work;
-      work.end = {shape, 0, inbox.data(), peers.data(), counts.data()};
-      Operation& operation = work.operation;
       operation.input = operation.output = reinterpret_cast<std::byte*>(words.data());
       operation.count = kWords;
       operation.collective = Collective::kAllReduce;
@@ -49,19 +46,18 @@ class Withdrawals : public testing::Test {
       operation.work_items = 1;
       operation.large = true;
       plan = lay_out_fast_plan(operation, shape);
-      place_buffers(plan, operation, shape.self, {});
-      Link<WatchedBlock>(block, shared->link, work.end).locate();
-      Handshake<WatchedBlock>::prepare(space, operation, {}, Protocol::kDirect);
+      complete_fast_plan(plan, operation, shape, peers, {});
     }
 
-    Progress run(u32 chunks = kChunks) {
-      return DirectProtocol<WatchedBlock>::run(block, *shared, space, plan, cursor,
-                                               {0, chunks, kHalvings, true, false})
+    FastWork work() { return {operation, plan, shape, inbox.data(), counts.data(), 0, 0, 0, 0, 0}; }
+    Progress run(u8 chunks = kChunks) {
+      return DirectProtocol(block, *shared, space, work(), {0, chunks, kHalvings, true, false})
+          .run(cursor, true, false)
           .progress;
     }
     void withdraw(Nanoseconds patience) {
-      DirectProtocol<WatchedBlock>::withdraw(block, *shared, plan,
-                                             CpuBlock::now_ns() + patience.count());
+      DirectProtocol(block, *shared, space, work(), {})
+          .withdraw(CpuBlock::now_ns() + patience.count());
     }
     u64 summed_words() const { return std::ranges::count(words, 2); }
 
@@ -71,7 +67,8 @@ class Withdrawals : public testing::Test {
     std::array<Peer, 2> peers{};
     std::array<EdgeCounts, 2> counts{};
     std::unique_ptr<InterpreterSpace> shared = std::make_unique<InterpreterSpace>();
-    FastSpace space{};
+    DirectSpace space{};
+    Operation operation{};
     FastPlan plan{};
     Cursor cursor{0, true, 0, DirectPhase::kNone};
     std::function<void()> before_move = [] {};

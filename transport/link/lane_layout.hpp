@@ -53,7 +53,7 @@ struct EdgeControl {
   std::array<u64, kSlots>
       slot_bytes;  // For the proxy: the size of the message in each Simple slot.
   // These two are for the direct protocol. The first says whether the writer may be using the
-  // reader's buffers, and is flagged with the channel_seq.
+  // reader's buffers; see DirectProtocol.
   u64 direct_state;
   u64 withdrawn;  // The writer has failed, and wants its buffers back.
   u64 arrival;    // 1 + the channel_seq whose Gate the writer has reached.

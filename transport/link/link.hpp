@@ -71,6 +71,15 @@ struct LinkSpace {
   std::array<u64*, kMaxRanks> slots_out;
 };
 
+// These take a peer's EdgeControl::ll_progress.
+UNJAM_PORTABLE bool has_header_room(u64 progress, u32 channel_seq) {
+  // Signed, because a peer that only sends can be several work items ahead.
+  return static_cast<std::int32_t>(channel_seq - high_half(progress)) < std::int32_t{kSlots};
+}
+UNJAM_PORTABLE bool has_ll_room(u64 progress, u32 message) {
+  return message - low_half(progress) < kSlots;
+}
+
 // Reads the header that a member wrote for `channel_seq`. Returns the word to wait for if the
 // header has not arrived.
 UNJAM_PORTABLE Watch read_header(EdgeControl& control, u32 channel_seq, HeaderWords& header) {
@@ -100,10 +109,8 @@ class Link {
   UNJAM_PORTABLE Link(Block& block, LinkSpace& space, const Endpoint& end)
       : block_(block), space_(space), end_(end), shape_(end.shape) {}
 
-  UNJAM_PORTABLE const LaneShape& shape() const { return shape_; }
-
-  // Finds the edges' addresses. The channel need not have been claimed.
-  UNJAM_PORTABLE void locate() {
+  // Loads the channel's saved counts. The caller syncs the block before the first step.
+  UNJAM_PORTABLE void open() {
     for (u32 p = block_.thread_index(); p < shape_.members; p = next_index<Block>(p)) {
       // Pairs with the store in publish_ll_progress.
       const u64 progress = system_atomic(control_from(p).ll_progress).load(kRelaxed);
@@ -111,17 +118,12 @@ class Link {
       const u32 from = end_.peers[p].from(shape_.self, p);
       space_.control_out[p] = &shape_.control(inbox, end_.channel, from);
       space_.sender[p] = static_cast<u8>(from);
+      space_.counts[p] = end_.saved[p];
       space_.ll_progress[p] = progress;
       if (p == shape_.self) continue;
       space_.slots_in[p] = shape_.ll_slots(end_.inbox, end_.channel, p, shape_.self);
       space_.slots_out[p] = shape_.ll_slots(inbox, end_.channel, from, other_end(p, from));
     }
-  }
-
-  // Loads the channel's saved counts. The caller syncs the block before the first step.
-  UNJAM_PORTABLE void load_counts() {
-    for (u32 p = block_.thread_index(); p < shape_.members; p = next_index<Block>(p))
-      space_.counts[p] = end_.saved[p];
   }
 
   // Forgets the steps that have been set up. The caller syncs the block before it sets up another.
@@ -155,10 +157,7 @@ class Link {
   // Waits until `peer` has finished with the header that the one for `channel_seq` will overwrite.
   UNJAM_PORTABLE Watch poll_header_room(u32 peer, u32 channel_seq) {
     if (peer == shape_.self) return {};
-    // Signed, because a peer that only sends can be several work items ahead.
-    return poll_ll_progress(peer, [&](u64 seen) {
-      return static_cast<std::int32_t>(channel_seq - high_half(seen)) < std::int32_t{kSlots};
-    });
+    return poll_ll_progress(peer, [&](u64 seen) { return has_header_room(seen, channel_seq); });
   }
 
   UNJAM_PORTABLE void write_header(u32 peer, u32 channel_seq, const HeaderWords& header) {
@@ -241,8 +240,7 @@ class Link {
     }
   }
 
-  // The LL protocol also uses the remaining public functions, to move messages a word at a time.
-
+ private:
   UNJAM_PORTABLE void count_ll(u32 peer, u32 sent, u32 taken) {
     space_.counts[peer].ll_sent += sent;
     space_.counts[peer].ll_taken += taken;
@@ -250,7 +248,7 @@ class Link {
 
   UNJAM_PORTABLE Watch poll_ll_room(u32 peer) {
     const u32 message = space_.counts[peer].ll_sent;
-    return poll_ll_progress(peer, [&](u64 seen) { return message - low_half(seen) < kSlots; });
+    return poll_ll_progress(peer, [&](u64 seen) { return has_ll_room(seen, message); });
   }
 
   // The slots of the next messages.
@@ -261,7 +259,6 @@ class Link {
     return LlSlot::of(space_.slots_out[peer], shape_.ll_slot_bytes, space_.counts[peer].ll_sent);
   }
 
- private:
   UNJAM_PORTABLE Traffic& traffic_with(u32 peer) const { return traffic_with(peer, side_); }
   // Whether the peer is a remote member, and not an unused entry of the lane.
   UNJAM_PORTABLE bool has_proxy(u32 peer) const {
@@ -363,8 +360,7 @@ class Link {
       const LlSlot slot = slot_from(peer);
       const WordPair pair = slot.load(offset);
       space_.received[scratch_at(peer, offset)] = LlSlot::payload_of(pair);
-      if (!belongs_to(pair[1], slot.message)) watch = {slot.at(offset) + 1, pair[1]};
-      if (!belongs_to(pair[0], slot.message)) watch = {slot.at(offset), pair[0]};
+      watch = slot.watch_for(pair, offset);
       return true;
     });
     return watch;

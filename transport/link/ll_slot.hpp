@@ -17,15 +17,21 @@ struct alignas(16) LlSlot {
   UNJAM_PORTABLE u64* at(u32 offset) const { return words + offset / 4; }
 
   // These two pair with each other.
-  UNJAM_PORTABLE WordPair load(u32 offset) const { return load_pair(at(offset), kRelaxed); }
-  UNJAM_PORTABLE void store(u32 offset, u64 payload) const {
+  UNJAM_PORTABLE WordPair load(u32 offset, cuda::memory_order order = kRelaxed) const {
+    return load_pair(at(offset), order);
+  }
+  UNJAM_PORTABLE void store(u32 offset, u64 payload, cuda::memory_order order = kRelaxed) const {
     store_pair(at(offset),
-               {flagged(message, low_half(payload)), flagged(message, high_half(payload))},
-               kRelaxed);
+               {flagged(message, low_half(payload)), flagged(message, high_half(payload))}, order);
   }
 
   UNJAM_PORTABLE bool is_complete(const WordPair& pair) const {
     return ((high_half(pair[0]) ^ (message + 1)) | (high_half(pair[1]) ^ (message + 1))) == 0;
+  }
+  // What to wait for, unless `pair`, which was loaded from `offset`, is complete.
+  UNJAM_PORTABLE Watch watch_for(const WordPair& pair, u32 offset) const {
+    if (!belongs_to(pair[0], message)) return {at(offset), pair[0]};
+    return belongs_to(pair[1], message) ? Watch{} : Watch{at(offset) + 1, pair[1]};
   }
   UNJAM_PORTABLE static u64 payload_of(const WordPair& pair) {
     return pack(low_half(pair[1]), low_half(pair[0]));
