@@ -125,8 +125,10 @@ bool within_a_second(const std::function<bool()>& condition) {
 }
 
 // Rank 0 frees the words, which are all that it has exported. Rank 1 keeps its own meanwhile.
-void expect_memory_back(RankFixture& rank, OwnWords& words) {
+void expect_memory_back(
+    RankFixture& rank, OwnWords& words, const std::function<void()>& then = [] {}) {
   words.reach_direct(rank.world());
+  then();
   if (rank.index() == 0) {
     EXPECT_GE(exported_bytes_of(rank), kNoticeableBytes);
     const std::size_t before = gpu::free_bytes();
@@ -159,15 +161,20 @@ TEST_P(Mappings, FreedMemoryComesBackWithinASecond) {
   });
 }
 
-TEST_P(Mappings, FreedMemoryComesBackWhileAGraphExists) {
-  run_two_processes([](RankFixture& rank) {
+// A process closes no IPC handle while it has a graph; see DeviceUse.
+TEST_P(Mappings, FreedPiecesComeBackBesideAGraphAndOtherMemoryAfterIt) {
+  on_both_kinds([](RankFixture& rank, MemoryKind kind) {
     const CheckedCall small(rank, rank.world(), {});
-    const auto graph = gpu::capture(rank.stream().handle(),
-                                    [&] { rank.stream().run(rank.world(), small.call()); });
-    graph(rank.stream().handle());
+    std::optional graph = gpu::capture(rank.stream().handle(),
+                                       [&] { rank.stream().run(rank.world(), small.call()); });
+    (*graph)(rank.stream().handle());
     small.verify();
-    OwnWords words(rank, MemoryKind::kCudaMalloc, kNoticeableBytes);
-    expect_memory_back(rank, words);
+    OwnWords words(rank, kind, kNoticeableBytes);
+    expect_memory_back(rank, words, [&] {
+      if (kind == MemoryKind::kCudaMalloc) graph.reset();
+    });
+    words.free();
+    EXPECT_TRUE(eventually([&] { return exported_bytes_of(rank) == 0; }));
   });
 }
 

@@ -201,7 +201,6 @@ TEST_P(ExportedPages, OutliveGroupsAndGoWithEitherContext) {
         }
         if (rank.index() == 0) rank.leave();
         await_mappings(1);
-        words.reset();
         if (rank.index() == 1) {
           EXPECT_TRUE(
               eventually([&] { return rank.context().protocol_counters().exported_bytes == 0; }));
