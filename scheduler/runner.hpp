@@ -172,7 +172,7 @@ class Runner {
     if (!is_direct_ && (moved_ || ends)) interpreter_.save(*space_.cursor);
     if (ends && block_.is_leader()) space_.cursor->direct = DirectPhase::kNone;
     // One thread records the word that it is waiting for. Any such word will do, since the work
-    // item cannot continue until all of them have changed.
+    // item cannot continue until all of them have changed; see DirectProtocol::wait_for_header.
     const u64 reporter = end == SliceResult::kStalled
                              ? block_.reduce_max(watch_ ? block_.thread_index() + 1 : 0)
                              : 0;

@@ -179,15 +179,27 @@ class DirectProtocol {
             return has_header_room(progress = work_.progress_of(p), low_half(work_.channel_seq));
           })) {
         watch_ = {&work_.control_from(p).ll_progress, progress}, vote_bits |= kWaits;
-      } else if (contains(plan_.optional, p)) {
-        block_.await_stream();  // The peer is not late before that.
-        const LlSlot header = work_.header_in(work_.control_from(p));
-        // Only a hint, from the peer's header.
-        if (!spin.until([&] { return header.is_complete(header.load(0)); })) vote_bits |= kDeclines;
+      } else if (contains(plan_.optional, p) && !comes_soon(p, spin)) {
+        vote_bits |= kDeclines;
       }
     });
     has_more_ = prepare_chunk(is_new ? 0 : step_ - 1);
     return vote(vote_bits);
+  }
+
+  // Two senders each wait for the other before they offer, so they show that they have come as a
+  // Gate does.
+  UNJAM_PORTABLE bool comes_soon(u32 peer, Spin<Block>& spin) const {
+    block_.await_stream();  // The peer is not late before that.
+    const u64 arrival = work_.channel_seq + 1;
+    EdgeControl& control = work_.control_from(peer);
+    const LlSlot header = work_.header_in(control);
+    // These are only hints. They pair with each other, and with whatever writes a header.
+    system_atomic(work_.control_to(peer).arrival).store(arrival, kRelaxed);
+    return spin.until([&] {
+      return header.is_complete(header.load(0)) ||
+             system_atomic(control.arrival).load(kRelaxed) == arrival;
+    });
   }
 
   UNJAM_PORTABLE void offer() {
@@ -196,7 +208,7 @@ class DirectProtocol {
       const u64 own_part = value == kSizesValue     ? peer.bytes.input
                            : value == kHistoryValue ? kOffersDirect
                            : value == kInputValue
-                               ? (plan_.scatters ? peer.bytes.output : peer.input)
+                               ? (plan_.scatters ? peer.bytes.output | kOffersDirect : peer.input)
                            : value == kOutputValue ? peer.output
                                                    : 0;
       // Pairs with check and read_header. The stream, or a channel's claim, has ordered the input.
@@ -231,18 +243,32 @@ class DirectProtocol {
       WordPair pair{};
       // Pairs with offer and Link::write_header.
       if (!spin.until([&] { return header.is_complete(pair = header.load(8 * value, kAcquire)); }))
-        return watch_ = header.watch_for(pair, 8 * value), kWaits;
+        return wait_for_header(header.watch_for(pair, 8 * value));
       got = LlSlot::payload_of(pair);
       if (((got ^ expected) & FastWork::compared_bits(value)) != 0) return kDiffers;
-      if (value == kHistoryValue && got < kOffersDirect) return kDeclines;
+      const bool has_bytes = value == kInputValue && plan_.scatters;
+      if ((value == kHistoryValue || has_bytes) && got < kOffersDirect) return kDeclines;
       // The peer expects another size. It will find the mismatch in this member's header.
-      if (value == kInputValue && plan_.scatters && got != peer.bytes.input)
+      if (has_bytes && got != (peer.bytes.input | kOffersDirect))
         return watch_ = {&work_.control_from(self()).withdrawn, 0}, kWaits;
     }
     if (value == kScaleValue) shared_.scale[member] = got;
     if (value == kInputValue) shared_.link.source[member] = cuda::std::bit_cast<std::byte*>(got);
     if (value == kOutputValue) shared_.link.target[member] = cuda::std::bit_cast<std::byte*>(got);
     return 0;
+  }
+
+  // Sets watch_, and returns bits of the vote. If a root declines, its receivers need no other
+  // header, so the root's comes first.
+  UNJAM_PORTABLE u32 wait_for_header(Watch missing) {
+    const Operation& operation = work_.operation;
+    watch_ = missing;
+    if (!is_rooted(operation.collective) || operation.root == self()) return kWaits;
+    const LlSlot header = work_.header_in(work_.control_from(operation.root));
+    const WordPair pair = header.load(8 * kHistoryValue);  // A hint, as in comes_soon.
+    if (header.is_complete(pair))
+      return LlSlot::payload_of(pair) < kOffersDirect ? kDeclines : kWaits;
+    return watch_ = header.watch_for(pair, 8 * kHistoryValue), kWaits;
   }
 
   // Whether this thread's peer has withdrawn. Only the group's failure ends that wait.

@@ -52,7 +52,7 @@ static_assert(offsetof(Header, scale) == 8 * kScaleValue &&
               offsetof(Header, history) == 8 * kHistoryValue &&
               offsetof(Header, input) == 8 * kInputValue &&
               offsetof(Header, output) == 8 * kOutputValue);
-constexpr u64 kOffersDirect = u64{1} << 63;  // In kHistoryValue.
+constexpr u64 kOffersDirect = u64{1} << 63;  // In kHistoryValue; see also Header::input.
 
 // One call's share of one channel.
 struct FastWork {

@@ -43,7 +43,7 @@ struct Header {
   u32 offers_direct : 1;
   // With that offer: the reader's part of the writer's buffers, in the reader's address space. In
   // an all-to-all the reader only writes, and `input` has the bytes that an uneven one expects of
-  // it.
+  // it, with the top bit set.
   u64 input;
   u64 output;
 };

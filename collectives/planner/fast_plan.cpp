@@ -56,18 +56,16 @@ std::optional<FastPlan> lay_out_ll(const Operation& operation, const LaneShape& 
   return plan;
 }
 
-// The members that get data from a member who takes none, if all that data fits in its slots.
+// All other members, for a member who takes no data and whose data fits in its slots.
 u64 optional_peers(const Operation& operation, const LaneShape& shape) {
   if (!may_run_ahead(operation.collective)) return 0;
   const Plan whole = whole_plan(operation, shape);
   const u64 slot_bytes = operation.large ? shape.simple_slot_bytes : shape.ll_slot_bytes;
-  u64 receivers = 0;
   for (u32 i = 0; i < move_count(whole); ++i) {
     const Move move = move_of(whole, i);
     if (move.from != 0 || move.bytes > u64{operation.work_items} * kSlots * slot_bytes) return 0;
-    receivers |= move.to;
   }
-  return receivers;
+  return low_bits(shape.members) - bit(shape.self);
 }
 
 FastPlan lay_out_direct(const Operation& operation, const LaneShape& shape) {

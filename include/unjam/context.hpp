@@ -152,8 +152,8 @@ class UNJAM_API Context {
   /// The same with another limit on that wait, which must be positive.
   Result<Group> make_group(std::span<const int> ranks, std::chrono::nanoseconds timeout) const;
 
-  /// Allocates memory on this context's device, aligned to 4 KiB, or fails with kOutOfMemory. Large
-  /// calls on it are faster, since peers read it in place. Never waits for the GPU. When memory is
+  /// Allocates memory on this context's device, aligned to 4 KiB, or fails with kOutOfMemory. Peers
+  /// map it without regard to the limit on other memory. Never waits for the GPU. When memory is
   /// short, it waits up to 250 ms for peers to unmap allocations that were freed.
   Result<Allocation> allocate(std::size_t bytes) const;
 

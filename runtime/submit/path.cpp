@@ -62,7 +62,9 @@ bool fits_inline(const PathLimits& limits, std::span<const Request> requests,
 
 Path choose_path(const PathLimits& limits, std::span<const Request> requests,
                  const SubmitMode& mode, const QueueState& queue) {
-  if (fits_inline(limits, requests, mode)) return Path::kInline;
+  // A sync guard may start after its call has ended, when the reserved number is another call's.
+  if (fits_inline(limits, requests, mode) && !(mode.async && queue.reserves_seqs))
+    return Path::kInline;
   if (!mode.async) return Path::kQueued;
   const bool may_go_fast = limits.allows_async_fast_path && !mode.is_deferred &&
                            !queue.reserves_seqs && queue.slot < kFastPathSlots &&

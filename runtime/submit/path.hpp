@@ -13,8 +13,7 @@ enum class Path : u8 {
   // Through a submission queue and the dispatcher. Any submission can go this way.
   kQueued,
   // A blocking submission runs from its kernel's arguments, and is queued only if a peer is late.
-  // An
-  // async one is queued, and runs from its sync guard's arguments.
+  // An async one is queued, and runs from its sync guard's arguments.
   kInline,
   // A small async call that the dispatcher runs by the LL protocol, without making a task of it.
   kAsyncFastPath,
@@ -47,7 +46,7 @@ bool is_urgent(std::span<const Request> requests);
 bool takes_ll(const PathLimits& limits, const Request& request);
 // Whether an inline submission gets a Gate.
 bool needs_gate(const PathLimits& limits, std::span<const Request> requests);
-// Whether choose_path will give kInline, which does not depend on the queue.
+// Whether choose_path may give kInline. It always does then for a blocking submission.
 bool fits_inline(const PathLimits& limits, std::span<const Request> requests,
                  const SubmitMode& mode);
 Path choose_path(const PathLimits& limits, std::span<const Request> requests,

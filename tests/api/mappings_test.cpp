@@ -118,6 +118,9 @@ std::uint64_t exported_bytes_of(const RankFixture& rank) {
   return rank.context().protocol_counters().exported_bytes;
 }
 
+// The buffers of a CheckedCall are exported too, and are far smaller than any piece of OwnWords.
+bool has_only_small_exports(const RankFixture& rank) { return exported_bytes_of(rank) < kMiB; }
+
 bool within_a_second(const std::function<bool()>& condition) {
   const Clock::time_point end = Clock::now() + scaled(1s);
   while (!condition() && Clock::now() < end) std::this_thread::sleep_for(2ms);
@@ -130,12 +133,15 @@ void expect_memory_back(
   words.reach_direct(rank.world());
   then();
   if (rank.index() == 0) {
-    EXPECT_GE(exported_bytes_of(rank), kNoticeableBytes);
+    EXPECT_GE(exported_bytes_of(rank), kNoticeableBytes / 2);  // The peer's share.
     const std::size_t before = gpu::free_bytes();
     words.free();
-    EXPECT_TRUE(within_a_second([&] { return exported_bytes_of(rank) == 0; }));
-    EXPECT_TRUE(
-        within_a_second([&] { return gpu::free_bytes() >= before + kNoticeableBytes / 6 * 5; }));
+    EXPECT_TRUE(within_a_second([&] { return has_only_small_exports(rank); }))
+        << exported_bytes_of(rank);
+    EXPECT_TRUE(within_a_second([&] {
+      return gpu::free_bytes() >= before + kNoticeableBytes / 6 * 5;
+    })) << gpu::free_bytes()
+        << " after " << before;
   }
   rank.host_barrier();
 }
@@ -174,7 +180,7 @@ TEST_P(Mappings, FreedPiecesComeBackBesideAGraphAndOtherMemoryAfterIt) {
       if (kind == MemoryKind::kCudaMalloc) graph.reset();
     });
     words.free();
-    EXPECT_TRUE(eventually([&] { return exported_bytes_of(rank) == 0; }));
+    EXPECT_TRUE(eventually([&] { return has_only_small_exports(rank); }));
   });
 }
 
@@ -246,7 +252,7 @@ TEST_P(Mappings, UnmappingWhileACallWaitsForALatePeerMakesNoDeadlock) {
     needed_first.verify();
     rank.host_barrier();
     words.free();
-    EXPECT_TRUE(within_a_second([&] { return exported_bytes_of(rank) == 0; }));
+    EXPECT_TRUE(within_a_second([&] { return has_only_small_exports(rank); }));
   });
 }
 

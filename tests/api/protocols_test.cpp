@@ -281,6 +281,28 @@ TEST_P(Protocols, DirectWaitsForALateMemberUnlessItCanSendAhead) {
   });
 }
 
+// Rank 2 comes only after rank 1 has finished. The one of ranks 0 and 1 that receives comes first.
+TEST_P(Protocols, DirectWaitsForNoMemberThatStagingDoesWithout) {
+  run_job(mapping_job(3), [](RankFixture& rank) {
+    reach_direct(rank);
+    for (const Collective collective :
+         {Collective::kBroadcast, Collective::kScatter, Collective::kGather, Collective::kReduce}) {
+      const bool root_sends =
+          collective == Collective::kBroadcast || collective == Collective::kScatter;
+      const CheckedCall checked(rank, rank.world(),
+                                {.collective = collective, .count = kDirectCount});
+      rank.host_barrier();
+      if (rank.index() == (root_sends ? 0 : 1)) std::this_thread::sleep_for(scaled(5ms));
+      if (rank.index() == 2) rank.host_barrier();
+      const Work work = rank.stream().start(rank.world(), checked.call());
+      if (rank.index() == 1) MUST(work.wait());
+      if (rank.index() != 2) rank.host_barrier();
+      MUST(work.wait());
+      checked.verify();
+    }
+  });
+}
+
 TEST_P(Protocols, DirectResumesAfterEveryChunk) {
   for (const char* plan : {"one_shot", "two_shot"}) {
     run_job(mapping_job(3, plan, {{"UNJAM_POLICY", "every_step"}}), [plan](RankFixture& rank) {

@@ -103,8 +103,10 @@ class DirectCall {
     operation.root = call_.root;
     operation.work_items = static_cast<u8>(call_.work_items);
     operation.large = true;
-    FastPlan plan = lay_out_fast_plan(operation, collective_lane(call_.members, self, false));
-    place_buffers(plan, operation, self, splits_[self]);
+    const LaneShape shape = collective_lane(call_.members, self, false);
+    FastPlan plan = lay_out_fast_plan(operation, shape);
+    const std::vector<Peer> peers(call_.members, {operation.output, nullptr, 0, 0, false});
+    complete_fast_plan(plan, operation, shape, peers, splits_[self]);
     return plan;
   }
 
@@ -132,10 +134,10 @@ class DirectCall {
     for (u32 member = 0; member < call_.members; ++member) {
       const FastPlan& plan = plans_[member];
       const auto slice_for = [&](u32 target) {
-        return is_uneven() ? part_of(plan.peers[target].input_bytes, call_.work_items, work_item)
+        return is_uneven() ? part_of(plan.peers[target].bytes.input, call_.work_items, work_item)
                            : plan.slicing.of(work_item);
       };
-      const PeerBuffers& announced = plans_[owner].peers[member];
+      const FastPeer& announced = plans_[owner].peers[member];
       const bool reads = contains(plan.sources, owner);
       const bool writes = contains(plan.targets, owner);
       if (writes) add(uses.written, announced.output - kOutput, slice_for(owner));

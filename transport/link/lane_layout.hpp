@@ -56,7 +56,7 @@ struct EdgeControl {
   // reader's buffers; see DirectProtocol.
   u64 direct_state;
   u64 withdrawn;  // The writer has failed, and wants its buffers back.
-  u64 arrival;    // 1 + the channel_seq whose Gate the writer has reached.
+  u64 arrival;    // 1 + the channel_seq that the writer has come to; see Gate.
   u64 padding;
 
   // Acknowledges delivery to remote members. Once the daemon has written all of a work item, it

@@ -46,8 +46,6 @@ class RegisteredSpace final : public AddressSpace {
     }
   }
 
-  // Only exported buffers are released one by one, and those are never on the host.
-
  private:
   CUcontext context_;
   ContextId context_id_;
