@@ -127,6 +127,7 @@ UNJAM_PORTABLE void fetch_from_host(Block& block, Record& to, Record& from, u32 
 // Like fetch_from_host, but the calling thread reads the whole record.
 template <class Record>
 UNJAM_PORTABLE Record fetch_by_one_thread(Record& from) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a record may be a pointer.
   std::array<u64, sizeof(Record) / sizeof(u64)> words{};
   UNJAM_UNROLL
   for (u32 i = 0; i < words.size(); ++i) {

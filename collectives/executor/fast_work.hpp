@@ -48,10 +48,10 @@ enum HeaderValue : u32 {
   kInputValue,
   kOutputValue
 };
-static_assert(offsetof(Header, scale) == 8 * kScaleValue &&
-              offsetof(Header, history) == 8 * kHistoryValue &&
-              offsetof(Header, input) == 8 * kInputValue &&
-              offsetof(Header, output) == 8 * kOutputValue);
+static_assert(offsetof(Header, scale) == sizeof(u64) * kScaleValue &&
+              offsetof(Header, history) == sizeof(u64) * kHistoryValue &&
+              offsetof(Header, input) == sizeof(u64) * kInputValue &&
+              offsetof(Header, output) == sizeof(u64) * kOutputValue);
 constexpr u64 kOffersDirect = u64{1} << 63;  // In kHistoryValue; see also Header::input.
 
 // One call's share of one channel.
@@ -71,7 +71,7 @@ struct FastWork {
     return shape.control(inbox, channel, peer);
   }
   UNJAM_PORTABLE EdgeControl& control_to(u32 peer) const {
-    return plan.peers[peer].control_out[channel * shape.members];
+    return plan.peers[peer].control_out[u64{channel} * shape.members];
   }
 
   UNJAM_PORTABLE LlSlot header_in(EdgeControl& control) const {

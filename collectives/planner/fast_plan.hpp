@@ -24,7 +24,7 @@ enum class Protocol : u8 {
 constexpr u32 kLlHeaderThreads = 8;
 // The longest slice of which each thread has one word.
 constexpr u64 ll_slice_bytes(u32 members) {
-  return 4 * kKiB / cuda::std::bit_ceil(members) - 8 * kLlHeaderThreads;
+  return 4 * kKiB / cuda::std::bit_ceil(members) - sizeof(u64) * kLlHeaderThreads;
 }
 
 // The bytes of each buffer that a work item handles.
@@ -41,6 +41,15 @@ struct Slicing {
 
 // What concerns one member. An unused address is 0.
 struct FastPeer {
+  struct Slots {
+    u64* out;
+    u64* in;
+  };
+  struct Bytes {
+    u64 input;
+    u64 output;
+  };
+
   // In this member's buffers. For the LL protocol, `input` is what that member gets and `output` is
   // where its data goes. For the direct protocol, they are what that member reads and writes, in
   // its own address space.
@@ -48,14 +57,8 @@ struct FastPeer {
   u64 output;
   EdgeControl* control_out;  // This and the slots are those of channel 0.
   union {
-    struct {
-      u64* out;
-      u64* in;
-    } slots;  // For the LL protocol.
-    struct {
-      u64 input;
-      u64 output;
-    } bytes;  // For the direct protocol. They are 0 except in an uneven all-to-all.
+    Slots slots;  // For the LL protocol.
+    Bytes bytes;  // For the direct protocol. They are 0 except in an uneven all-to-all.
   };
 };
 

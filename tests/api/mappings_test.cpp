@@ -118,8 +118,12 @@ std::uint64_t exported_bytes_of(const RankFixture& rank) {
   return rank.context().protocol_counters().exported_bytes;
 }
 
-// The buffers of a CheckedCall are exported too, and are far smaller than any piece of OwnWords.
-bool has_only_small_exports(const RankFixture& rank) { return exported_bytes_of(rank) < kMiB; }
+// A CheckedCall's buffers lie in a block of the rank's arena, which is exported too.
+bool has_no_words_exported(const RankFixture& rank) {
+  constexpr std::uint64_t kArenaBlockBytes = 8 * kMiB;
+  const std::uint64_t bytes = exported_bytes_of(rank);
+  return bytes == 0 || bytes == kArenaBlockBytes;
+}
 
 bool within_a_second(const std::function<bool()>& condition) {
   const Clock::time_point end = Clock::now() + scaled(1s);
@@ -136,7 +140,7 @@ void expect_memory_back(
     EXPECT_GE(exported_bytes_of(rank), kNoticeableBytes / 2);  // The peer's share.
     const std::size_t before = gpu::free_bytes();
     words.free();
-    EXPECT_TRUE(within_a_second([&] { return has_only_small_exports(rank); }))
+    EXPECT_TRUE(within_a_second([&] { return has_no_words_exported(rank); }))
         << exported_bytes_of(rank);
     EXPECT_TRUE(within_a_second([&] {
       return gpu::free_bytes() >= before + kNoticeableBytes / 6 * 5;
@@ -180,7 +184,7 @@ TEST_P(Mappings, FreedPiecesComeBackBesideAGraphAndOtherMemoryAfterIt) {
       if (kind == MemoryKind::kCudaMalloc) graph.reset();
     });
     words.free();
-    EXPECT_TRUE(eventually([&] { return has_only_small_exports(rank); }));
+    EXPECT_TRUE(eventually([&] { return has_no_words_exported(rank); }));
   });
 }
 
@@ -252,7 +256,7 @@ TEST_P(Mappings, UnmappingWhileACallWaitsForALatePeerMakesNoDeadlock) {
     needed_first.verify();
     rank.host_barrier();
     words.free();
-    EXPECT_TRUE(within_a_second([&] { return has_only_small_exports(rank); }));
+    EXPECT_TRUE(within_a_second([&] { return has_no_words_exported(rank); }));
   });
 }
 

@@ -9,6 +9,7 @@
 #include <span>
 #include <string_view>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "tests/support/harness.hpp"
@@ -104,7 +105,13 @@ void expect_direct(RankFixture& rank, const Shape& shape, const Caller& caller =
       return expect_if_last(rank, shape, caller, Protocol::kDirect, is_root, true);
     case Collective::kReduce:
     case Collective::kGather:
-      return expect_if_last(rank, shape, caller, Protocol::kDirect, !is_root, true);
+      if (rank.size() == 2)
+        return expect_if_last(rank, shape, caller, Protocol::kDirect, !is_root, true);
+      // Several senders cannot all be last; see DirectTakesSendersWhoseDataOutgrowsTheirSlots.
+      EXPECT_NE(
+          run_checked(rank, CheckedCall(rank, rank.world(), shape), caller, is_root ? 0us : 500us),
+          Protocol::kLl);
+      return;
     default: break;
   }
   // A peer would overwrite what has yet to be sent.
@@ -211,6 +218,20 @@ TEST_P(Protocols, DirectTakesEveryCollective) {
       const std::size_t count = kDirectCount + rank.size() % 4;
       for (const Shape& shape : varied_shapes(rank, kCollectives, {count + 1}))
         expect_direct(rank, shape);
+    });
+  }
+}
+
+TEST_P(Protocols, DirectTakesSendersWhoseDataOutgrowsTheirSlots) {
+  for (const auto& [collective, plan] :
+       {std::pair{Collective::kGather, "one_shot"}, std::pair{Collective::kReduce, "one_shot"},
+        std::pair{Collective::kReduce, "two_shot"}}) {
+    const Shape shape{.collective = collective, .count = 1'100'001};
+    run_job(mapping_job(3, plan), [&](RankFixture& rank) {
+      const CheckedCall checked(rank, rank.world(), shape);
+      repeat_until_direct(rank, [&] { call_async(rank, checked.call()); });
+      EXPECT_EQ(run_checked(rank, checked, call_blocking, rank.index() == 2 ? 3ms : 0ms),
+                Protocol::kDirect);
     });
   }
 }

@@ -20,9 +20,9 @@ add_executable(
   working_set_test.cpp
   direct_plans_test.cpp
   mapping_limits_test.cpp
+  path_test.cpp
   withdrawal_test.cpp)
-target_link_libraries(unjam_unit_tests PRIVATE unjam_daemon unjam_diagnosis unjam_topology
-                                               GTest::gmock_main)
+target_link_libraries(unjam_unit_tests PRIVATE unjam_api GTest::gmock_main)
 target_compile_options(unjam_unit_tests PRIVATE -O0)
 unjam_compile_as_one(unjam_unit_tests)
 
