@@ -213,7 +213,9 @@ Settings read_settings(const Options& options) {
   source.choose(
       "UNJAM_LEND", settings.export_mode,
       {{"auto", ExportMode::kOnGpus}, {"0", ExportMode::kNever}, {"1", ExportMode::kAlways}});
-  settings.exports_in_graphs = nccl_variable("NCCL_GRAPH_REGISTER") != "0";
+  const auto registers = nccl_variable("NCCL_GRAPH_REGISTER");
+  if (registers == "0") settings.graph_exports = GraphExports::kNone;
+  if (registers == "1") settings.graph_exports = GraphExports::kAll;
   source.choose("UNJAM_POLICY", settings.policy,
                 {{"sticky", Policy::kSticky},
                  {"round_robin", Policy::kRoundRobin},

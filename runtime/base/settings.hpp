@@ -40,6 +40,9 @@ struct PathSettings {
 // its parent.
 enum class ExportMode : u8 { kOnGpus, kNever, kAlways };
 
+// Which memory a captured call lets peers map. A replay cannot tell if it has been replaced.
+enum class GraphExports : u8 { kNone, kIrreplaceable, kAll };
+
 // UNJAM_ON_FAILURE: what happens while the program has not seen a call's failure. Each level
 // includes those before it.
 enum class OnFailure : u8 {
@@ -63,8 +66,8 @@ struct Settings {
   bool holds_syncs = false;  // UNJAM_HOLD_SYNCS
   bool rescues = true;       // UNJAM_RESCUE
   OnFailure on_failure = OnFailure::kStatus;
-  ExportMode export_mode = ExportMode::kOnGpus;  // UNJAM_LEND
-  bool exports_in_graphs = true;                 // NCCL_GRAPH_REGISTER
+  ExportMode export_mode = ExportMode::kOnGpus;               // UNJAM_LEND
+  GraphExports graph_exports = GraphExports::kIrreplaceable;  // NCCL_GRAPH_REGISTER
   Policy policy = Policy::kSticky;
   std::optional<u32> max_blocks;
   u32 max_dense = kUsualMaxDense;

@@ -59,6 +59,14 @@ class BufferExporter::CallMapper {
     });
   }
 
+  // After find_pieces. It calls CUDA too.
+  bool has_replaceable_piece() const {
+    const Memory& memory = exporter_.comm_.device->memory();
+    return std::ranges::any_of(pieces_, [&](const Found& found) {
+      return !found.registered && memory.is_replaceable(found.piece);
+    });
+  }
+
   // The caller of the others holds the exporter's mutex.
 
   // Counts the call as a use of its pieces. Returns those that have room, with the peers to ask.
@@ -201,11 +209,14 @@ std::optional<FastPlan> BufferExporter::direct_plan_for(const Request& request,
                                                         const GraphEnd& graph, Holds& holds) {
   if (!may_offer(request)) return std::nullopt;
   // A captured tag takes no reservation, so it would not learn of a new mapping epoch.
-  if (graph && (request.tag || !comm_.settings.exports_in_graphs)) return std::nullopt;
+  const GraphExports exports = graph ? comm_.settings.graph_exports : GraphExports::kAll;
+  if ((graph && request.tag) || exports == GraphExports::kNone) return std::nullopt;
   FastPlan plan;
   request.write_fast_plan(plan);
   CallMapper mapper(*this, request, plan);
   if (!mapper.find_pieces()) return std::nullopt;
+  if (exports == GraphExports::kIrreplaceable && mapper.has_replaceable_piece())
+    return std::nullopt;
 
   std::unique_lock lock(mutex_);
   if (limit_updated_ == Clock::time_point{} ||

@@ -98,10 +98,20 @@ class OwnWords {
   std::optional<gpu::PiecewiseRange> range_;
 };
 
-void run_two_processes(const std::function<void(RankFixture&)>& body, Variables settings = {}) {
+void run_two_processes(const std::function<void(RankFixture&)>& body, Variables settings = {},
+                       const Variables& environment = {}) {
   // Links of PCIe would have the cost model choose a ring.
   settings.merge(Variables{{"UNJAM_LEND", "1"}, {"UNJAM_ALGO", "two_shot"}});
-  run_job({.ranks = 2, .launch = Launch::kProcesses, .settings = settings, .streams = 2}, body);
+  run_job({.ranks = 2,
+           .launch = Launch::kProcesses,
+           .settings = settings,
+           .environment = [&](int /*rank*/) { return environment; },
+           .streams = 2},
+          body);
+}
+
+void run_with_all_mapped_in_graphs(const std::function<void(RankFixture&)>& body) {
+  run_two_processes(body, {}, {{"NCCL_GRAPH_REGISTER", "1"}});
 }
 
 void on_both_kinds(const std::function<void(RankFixture&, MemoryKind)>& body) {
@@ -260,8 +270,25 @@ TEST_P(Mappings, UnmappingWhileACallWaitsForALatePeerMakesNoDeadlock) {
   });
 }
 
+TEST_P(Mappings, AReplayRightAfterItsMemoryIsReplacedUsesTheNewMemory) {
+  on_both_kinds([](RankFixture& rank, MemoryKind kind) {
+    OwnWords words(rank, kind, kUngatedBytes);
+    words.reach_direct(rank.world());
+    const auto graph =
+        gpu::capture(rank.stream().handle(), [&] { rank.stream().run(rank.world(), words.sum()); });
+    const auto replay = [&] {
+      graph(rank.stream().handle());
+      rank.stream().sync();
+    };
+    const bool is_replaceable = kind == MemoryKind::kPieces;
+    EXPECT_EQ(words.check_sum(1, replay), is_replaceable ? Protocol::kStaged : Protocol::kDirect);
+    if (is_replaceable) words.replace();
+    words.check_sum(2, replay);
+  });
+}
+
 TEST_P(Mappings, AGraphOutlivesTheMemoryBehindItsAddresses) {
-  run_two_processes([](RankFixture& rank) {
+  run_with_all_mapped_in_graphs([](RankFixture& rank) {
     for (const std::size_t bytes : {kUngatedBytes, kGatedBytes}) {
       OwnWords words(rank, MemoryKind::kPieces, bytes);
       words.reach_direct(rank.world());
@@ -287,7 +314,7 @@ TEST_P(Mappings, AGraphOutlivesTheMemoryBehindItsAddresses) {
 
 // A sync lets the host number plain calls again, so ranks may differ in who numbers a call.
 TEST_P(Mappings, PlainCallsAfterAndBetweenReplays) {
-  run_two_processes([](RankFixture& rank) {
+  run_with_all_mapped_in_graphs([](RankFixture& rank) {
     const Group& world = rank.world();
     // Their sizes differ, so calls that are paired wrongly fail.
     const OwnWords large_in_graph(rank, MemoryKind::kPieces, kUngatedBytes);

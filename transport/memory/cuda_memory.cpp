@@ -270,6 +270,11 @@ class CudaMemory final : public Memory {
     return MemoryPiece{id, start, bytes, range_start, range_bytes};
   }
 
+  bool is_replaceable(const MemoryPiece& piece) const override {
+    const std::optional<Attributes> found = attributes_of(piece.start);
+    return !found || found->has_ipc == 0;
+  }
+
   File share(SharedPiece& shared) override {
     const CudaScope scope(context_);
     const std::optional<Attributes> found = attributes_of(shared.piece.start);

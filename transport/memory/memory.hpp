@@ -91,6 +91,8 @@ class Memory {
   virtual std::optional<MemoryPiece> piece_at(u64 /*address*/) const { return std::nullopt; }
   // Returns the piece's file, or else fills in its ipc_handle. Throws.
   virtual File share(SharedPiece& /*shared*/) { return {}; }
+  // Whether the program can put other memory behind the piece's addresses, and keep using them.
+  virtual bool is_replaceable(const MemoryPiece& /*piece*/) const { return true; }
   virtual u64 free_bytes() const { return 0; }
   // Maps a peer's piece for as long as the result is kept, or throws. The unmapping may be put off,
   // and `held_until_unmapped` is released after it, on any thread.
